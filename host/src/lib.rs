@@ -1,0 +1,1 @@
+//! A data pipeline runtime with stable-ABI plugins.

@@ -1,0 +1,1 @@
+//! The stable binary interface between Pipeyard and its plugins.

@@ -1,0 +1,1 @@
+//! Parquet and Arrow IPC files, read and written in parallel pieces.

@@ -1,0 +1,74 @@
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+use bytes::Bytes;
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::Result;
+
+/// Turns chunks of input into Arrow, on many threads at once, under the types that the whole input would give.
+///
+/// A plan is made from the evidence of a first chunk. Each decoded chunk yields more evidence; if the merged
+/// evidence gives another plan, the input is surveyed to its end and read again.
+pub trait Decoder: Send + Sync + 'static {
+    type Chunk: Send + 'static;
+    /// What has been seen of the columns and their values. It is stored in checkpoints, and the result of merging
+    /// it must not depend on where the chunks were cut.
+    type Evidence: Clone + Default + Serialize + DeserializeOwned + Send + Sync + 'static;
+    /// The columns, and how each is read. Plans are equal when they decode alike.
+    type Plan: PartialEq + Send + Sync + 'static;
+
+    /// The evidence of one chunk. Records that are bad under every plan add nothing.
+    fn survey(&self, chunk: &Self::Chunk) -> Result<Self::Evidence>;
+
+    /// Adds the evidence of the next chunk. Returns whether anything changed.
+    fn merge(&self, evidence: &mut Self::Evidence, next: &Self::Evidence) -> bool;
+
+    /// Like `merge` for types that are frozen: adds only the fields, at any depth, that have no type yet.
+    fn add_new_fields(&self, evidence: &mut Self::Evidence, next: &Self::Evidence) -> bool;
+
+    /// The user's `schema` and `columns` apply here, so stored evidence stays valid when they change.
+    fn plan(&self, evidence: &Self::Evidence) -> Result<Self::Plan>;
+
+    fn schema(&self, plan: &Self::Plan) -> SchemaRef;
+
+    /// Judges the evidence of the whole input: remarks for the user, such as an ambiguous column that stayed text,
+    /// or an error, such as a name in `columns` that never appeared.
+    fn review(&self, evidence: &Self::Evidence) -> Result<Vec<String>>;
+
+    fn decode(&self, plan: &Self::Plan, chunk: &Self::Chunk) -> Result<Decoded<Self::Evidence>>;
+}
+
+pub struct Decoded<E> {
+    /// The good records. It has the plan's schema, also with no rows.
+    pub batch: RecordBatch,
+    /// The others, in input order.
+    pub bad: Vec<BadRecord>,
+    /// As good as `survey`'s when merged into the evidence behind the plan. `None` when a record was bad only
+    /// because it did not fit an inferred type or had an unplanned field: the caller then surveys the chunk.
+    pub evidence: Option<E>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct BadRecord {
+    /// The record as it stood in the input, without its line end. A columnar format gives a one-row Arrow IPC stream.
+    pub raw: Bytes,
+    /// The line on which the record starts, or its row in a columnar file, from 1.
+    pub line: u64,
+    /// The column, the value, the cause and what to do. The caller adds file and line.
+    pub cause: String,
+}
+
+/// Which columns to decode.
+#[derive(Debug, Clone, Default)]
+pub struct Selection {
+    /// The user's `columns`: these alone, in this order. One that the input never has is an error.
+    pub columns: Option<Vec<String>>,
+    /// What later stages use. Other columns are left out; names that the input lacks are passed over.
+    pub used: Option<Vec<String>>,
+}
+
+impl Selection {
+    pub fn includes(&self, name: &str) -> bool {
+        [&self.columns, &self.used].into_iter().flatten().all(|names| names.iter().any(|listed| listed == name))
+    }
+}

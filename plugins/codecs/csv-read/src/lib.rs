@@ -1,0 +1,1 @@
+//! Exact, chunked decoding of CSV into Arrow.

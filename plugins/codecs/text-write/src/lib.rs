@@ -1,0 +1,1 @@
+//! Exact encoding of Arrow as CSV and JSON.

@@ -1,0 +1,1 @@
+//! Pipeyard's local store, file sources and file emitters.
