@@ -5,6 +5,7 @@
 mod decode;
 mod encode;
 mod error;
+pub mod scalar;
 mod text;
 
 pub use decode::{BadRecord, Decoded, Decoder, Selection};
