@@ -1,1 +1,92 @@
 //! The safe SDK for writing Pipeyard plugins.
+//!
+//! A plugin is a `cdylib` that offers components. Each is an options struct, a small trait, and a line in
+//! [`export_plugin!`]:
+//!
+//! ```
+//! use pipeyard_plugin::{Component, Definition, Host, RecordSource, Result, Yield, export_plugin};
+//!
+//! /// Counts down to 1.
+//! #[derive(serde::Deserialize, schemars::JsonSchema)]
+//! struct Options {
+//!     /// The first number.
+//!     from: u64,
+//! }
+//!
+//! #[derive(serde::Serialize)]
+//! struct Row {
+//!     n: u64,
+//! }
+//!
+//! struct Countdown(u64);
+//!
+//! impl Component for Countdown {
+//!     const NAME: &str = "countdown-source";
+//!     const EXAMPLE: &str = r#"{"from": 10}"#;
+//!     type Options = Options;
+//! }
+//!
+//! impl RecordSource for Countdown {
+//!     type Record = Row;
+//!     type Position = u64;
+//!
+//!     fn open(options: &Options, position: Option<u64>, _: &Host) -> Result<Self> {
+//!         Ok(Self(position.unwrap_or(options.from)))
+//!     }
+//!
+//!     fn next(&mut self) -> Result<Yield<Row>> {
+//!         let n = self.0;
+//!         self.0 = n.saturating_sub(1);
+//!         Ok(if n == 0 { Yield::End } else { Yield::Record(Row { n }) })
+//!     }
+//!
+//!     fn position(&self) -> u64 {
+//!         self.0
+//!     }
+//! }
+//!
+//! export_plugin!("countdown", [Definition::record_source::<Countdown>()]);
+//! # fn main() {}
+//! ```
+//!
+//! | Kind | Trait |
+//! |---|---|
+//! | source | [`RecordSource`], or [`Source`] to decode in parallel |
+//! | transform | [`Transform`], [`StatefulTransform`] |
+//! | emitter | [`Emitter`] |
+//! | store | [`StoreComponent`] |
+//! | message format | [`FormatComponent`] |
+//!
+//! Write remarks for the user with the `log` crate. A panic fails the run with a message that names the component.
+
+mod emitter;
+mod error;
+mod finite;
+mod format;
+mod host;
+pub mod options;
+mod plugin;
+pub mod raw;
+mod record_source;
+mod records;
+mod source;
+mod state;
+mod store;
+mod transform;
+mod wire;
+
+pub use emitter::*;
+pub use error::*;
+pub use format::*;
+pub use host::*;
+pub use options::Secret;
+#[doc(hidden)]
+pub use pipeyard_abi as abi;
+pub use plugin::*;
+pub use record_source::{RecordSource, Yield};
+pub use records::*;
+pub use source::*;
+pub use state::*;
+pub use store::*;
+pub use transform::*;
+pub use {arrow_array, arrow_schema, bytes, log, schemars, serde, serde_json};

@@ -1,0 +1,148 @@
+//! Emitters: encode on many threads, write in order, and commit in two steps.
+
+use arrow_array::RecordBatch;
+use serde::{Deserialize, Serialize};
+
+use crate::{Changes, Component, Host, Reject, Result, RunFacts, State};
+
+/// The end of a pipeline.
+///
+/// At each checkpoint the host calls `prepare`, stores the changes durably with the source's position, and calls
+/// `commit`. A crash may fall anywhere, so the host also calls `commit` right after `open`: it completes what the
+/// saved state says was prepared. Dropping an emitter abandons whatever was written since the last `prepare`.
+pub trait Emitter: Component {
+    /// [`Unencoded`] if there is no work worth doing in parallel.
+    type Encoder: Encode;
+
+    /// Checks the options and says what this emitter can do. It connects to nothing.
+    fn plan(options: &Self::Options, facts: &RunFacts, host: &Host) -> Result<EmitterPlan>;
+
+    fn open(options: &Self::Options, start: EmitterStart, host: &Host) -> Result<(Self, Self::Encoder)>;
+
+    /// Takes blocks in source order. Gives the rows that the destination refused.
+    fn write(&mut self, block: <Self::Encoder as Encode>::Block) -> Result<Vec<Reject>>;
+
+    /// Gets all that was written so far ready to commit. With a checkpoint it must be durable, or in a transaction.
+    fn prepare(&mut self, _epoch: &Epoch) -> Result<Prepared> {
+        Ok(Prepared::default())
+    }
+
+    /// Makes what was prepared visible. It must be safe to repeat. The changes are stored before the next write.
+    fn commit(&mut self) -> Result<Changes> {
+        Ok(Changes::default())
+    }
+
+    /// For [`Commit::Transaction`]: the greatest [`Epoch::id`] that a transaction of `writer` committed. It first
+    /// makes sure that none of that writer's transactions can still commit. It is asked before `open`.
+    fn last_committed(_options: &Self::Options, _writer: &str, _host: &Host) -> Result<Option<u64>> {
+        Ok(None)
+    }
+}
+
+/// The parallel half of an emitter.
+pub trait Encode: Send + Sync + 'static {
+    type Block: Send + 'static;
+
+    /// Takes consecutive batches, which may have no rows, and whose schema may change from one to the next.
+    fn encode(&self, batches: Vec<RecordBatch>) -> Result<Encoded<Self::Block>>;
+}
+
+pub struct Encoded<B> {
+    pub block: B,
+    /// How much memory the block holds, so that the host can bound its queues.
+    pub bytes: usize,
+    pub rejects: Vec<Reject>,
+}
+
+/// Hands the batches themselves to [`Emitter::write`].
+pub struct Unencoded;
+
+impl Encode for Unencoded {
+    type Block = Vec<RecordBatch>;
+
+    fn encode(&self, batches: Vec<RecordBatch>) -> Result<Encoded<Self::Block>> {
+        Ok(Encoded { bytes: batches.iter().map(batch_bytes).sum(), block: batches, rejects: Vec::new() })
+    }
+}
+
+/// The size of a batch's values. Unlike Arrow's own figure, it leaves out spare and shared capacity.
+pub fn batch_bytes(batch: &RecordBatch) -> usize {
+    let size = |column: &arrow_array::ArrayRef| {
+        column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_buffer_memory_size())
+    };
+    batch.columns().iter().map(size).sum()
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EmitterPlan {
+    /// What is written, without secrets. Saved state belongs to it.
+    pub location: String,
+    pub commit: Commit,
+    /// Why `commit` is [`Commit::Immediate`], for the user.
+    pub commit_limit: Option<String>,
+    /// It cannot take a column that earlier records lacked.
+    pub fixed_columns: bool,
+    /// How many bytes of Arrow data to gather for one `encode`; 0 takes each chunk as it comes.
+    pub block_bytes: usize,
+    /// The user asked for exactly-once, so anything less is a mistake in the spec.
+    pub wants_exactly_once: bool,
+    /// `write` mostly waits, as on a network, and deserves a thread beyond the computing ones.
+    pub waits: bool,
+}
+
+/// How an emitter's writes become visible.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Commit {
+    /// They are staged, and what was prepared survives a kill.
+    Staged,
+    /// They are in a transaction that a kill rolls back. It records its epoch: see [`Emitter::last_committed`].
+    Transaction,
+    /// At once, so a crash may repeat them.
+    #[default]
+    #[serde(other)]
+    Immediate,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct EmitterStart {
+    pub facts: RunFacts,
+    pub state: State,
+    /// Names this emitter of this pipeline in every run on the same checkpoint; `None` without one.
+    /// It has only letters, digits, `.`, `_` and `-`.
+    pub writer: Option<String>,
+    /// The run starts at the top of its input. Otherwise it adds to earlier output, and must not replace it.
+    pub from_top: bool,
+}
+
+/// One checkpoint.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Epoch {
+    /// Rises through all runs on one checkpoint.
+    pub id: u64,
+    /// The commit must make everything visible.
+    pub flush: bool,
+    /// The run ends with this one. It implies `flush`.
+    pub last: bool,
+    /// The last one, and the source has reached its end rather than being stopped.
+    pub complete: bool,
+    /// The source's position changes in this epoch, for an emitter that commits them in its own transaction.
+    pub positions: Changes,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Prepared {
+    pub changes: Changes,
+    /// Some records will still be out of sight after the commit, such as those in a part that is not full.
+    pub holding: bool,
+    /// Nothing becomes visible by the commit, so the run can still start over with wider types.
+    pub invisible: bool,
+    /// Rows that the destination refused only now.
+    pub rejects: Vec<Reject>,
+}

@@ -1,0 +1,137 @@
+//! Message formats: how the values of Kafka, Redis or HTTP become records and back. The host finds them by name.
+
+use arrow_array::RecordBatch;
+use bytes::Bytes;
+use pipeyard_abi::op;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Changes, Component, Decoded, Host, Records, Reject, Result, SourceStart,
+    wire::{attach, interface},
+};
+
+/// A format that a plugin offers. Its name ends in `-format`.
+pub trait FormatComponent: Component + Format {
+    fn new(options: Self::Options, host: &Host) -> Result<Self>;
+}
+
+interface! {
+    /// Turns messages into records and back.
+    trait Format;
+    /// A format of any plugin.
+    handle FormatHandle;
+
+    /// A decoder for one opening of a source, whose types it keeps under [`TYPES_KEY`](crate::TYPES_KEY).
+    op::format::DECODER => fn decoder(start: &SourceStart) -> MessageDecoderHandle;
+    /// One message for each row that is not rejected, in order. Many threads call it at once.
+    op::format::ENCODE => fn encode(records: &Records) -> EncodedMessages;
+}
+
+interface! {
+    /// Decodes one stream of messages.
+    trait MessageDecoder;
+    /// A decoder of any format.
+    handle MessageDecoderHandle;
+
+    /// Takes the next messages, cheaply and in stream order. Decode them inside a [`Chunk`](crate::Chunk).
+    op::message_decoder::ENQUEUE => fn enqueue(messages: &Messages) -> QueuedHandle;
+    /// Judges the types once the stream has ended. Call it from [`Source::finish`](crate::Source::finish).
+    op::message_decoder::REVIEW => fn review() -> ();
+}
+
+interface! {
+    /// Messages that wait for their decoding.
+    trait Queued;
+    /// Waiting messages of any format.
+    handle QueuedHandle;
+
+    /// Called once, on any thread.
+    op::queued_messages::DECODE => fn decode() -> DecodedMessages;
+}
+
+/// Many messages in one buffer.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Messages {
+    #[serde(with = "attach::blob")]
+    data: Bytes,
+    /// Where each message ends, as little-endian `u64`s.
+    #[serde(with = "attach::blob")]
+    ends: Bytes,
+}
+
+impl Messages {
+    /// `ends` gives where each message ends in `data`, in rising order.
+    pub fn new(data: impl Into<Bytes>, ends: &[usize]) -> Self {
+        let ends: Vec<u8> = ends.iter().flat_map(|&end| (end as u64).to_le_bytes()).collect();
+        Self { data: data.into(), ends: ends.into() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len() / size_of::<u64>()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    pub fn data(&self) -> &Bytes {
+        &self.data
+    }
+
+    pub fn ends(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.ends.as_chunks().0.iter().map(|end| u64::from_le_bytes(*end) as usize)
+    }
+
+    /// # Panics
+    /// If there is no such message.
+    pub fn get(&self, index: usize) -> Bytes {
+        let end = |index: usize| u64::from_le_bytes(self.ends.as_chunks().0[index]) as usize;
+        self.data.slice(index.checked_sub(1).map_or(0, end)..end(index))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        self.ends().scan(0, |start, end| Some(&self.data[std::mem::replace(start, end)..end]))
+    }
+}
+
+impl<M: AsRef<[u8]>> FromIterator<M> for Messages {
+    fn from_iter<I: IntoIterator<Item = M>>(messages: I) -> Self {
+        let (mut data, mut ends) = (Vec::new(), Vec::new());
+        for message in messages {
+            data.extend_from_slice(message.as_ref());
+            ends.push(data.len());
+        }
+        Self::new(data, &ends)
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DecodedMessages {
+    /// One row for each message that is not bad, in order.
+    #[serde(with = "attach::batches")]
+    pub batches: Vec<RecordBatch>,
+    /// By index, rising, with the cause.
+    pub bad: Vec<(usize, String)>,
+    /// See [`Decoded::changes`].
+    pub changes: Changes,
+    /// See [`Decoded::widened`].
+    pub widened: bool,
+}
+
+impl DecodedMessages {
+    /// `reject` describes a bad message, given its index and the cause.
+    pub fn into_decoded(self, mut reject: impl FnMut(usize, String) -> Reject) -> Decoded {
+        let rejects = self.bad.into_iter().map(|(index, cause)| reject(index, cause)).collect();
+        let records = Records { batches: self.batches, rejects };
+        Decoded { records, changes: self.changes, widened: self.widened, watermark: None }
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EncodedMessages {
+    pub messages: Messages,
+    /// Rows that the format cannot carry, by their index among all the rows, rising, with the cause.
+    pub bad: Vec<(usize, String)>,
+}

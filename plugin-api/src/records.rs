@@ -1,0 +1,83 @@
+use arrow_array::RecordBatch;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::wire::attach;
+
+/// What a step made: good records, and those that it set aside.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Records {
+    /// A batch with no rows still tells later steps its columns.
+    #[serde(with = "attach::batches")]
+    pub batches: Vec<RecordBatch>,
+    pub rejects: Vec<Reject>,
+}
+
+impl From<RecordBatch> for Records {
+    fn from(batch: RecordBatch) -> Self {
+        vec![batch].into()
+    }
+}
+
+impl From<Vec<RecordBatch>> for Records {
+    fn from(batches: Vec<RecordBatch>) -> Self {
+        Self { batches, rejects: Vec::new() }
+    }
+}
+
+impl Records {
+    pub fn rows(&self) -> u64 {
+        self.batches.iter().map(|batch| batch.num_rows() as u64).sum()
+    }
+
+    pub fn extend(&mut self, more: Records) {
+        self.batches.extend(more.batches);
+        self.rejects.extend(more.rejects);
+    }
+}
+
+/// Bad data. The spec's `on-error` decides what becomes of it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Reject {
+    /// The column, the value, the cause and what to do.
+    pub cause: String,
+    /// Where it was in the input, as in `orders.csv:17`. The host fills in what it knows if this is missing.
+    pub position: Option<String>,
+    pub payload: Payload,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Payload {
+    /// One record that a source could not decode, and what else it takes to try again, such as its file's header.
+    Raw {
+        #[serde(with = "attach::blob")]
+        bytes: Bytes,
+        context: String,
+    },
+    /// Rows, as they came into a transform or an emitter. Each counts as one rejected record.
+    Rows(#[serde(with = "attach::batch")] RecordBatch),
+}
+
+impl Reject {
+    pub fn raw(position: String, bytes: Bytes, context: String, cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), position: Some(position), payload: Payload::Raw { bytes, context } }
+    }
+
+    pub fn row(batch: &RecordBatch, row: usize, cause: impl Into<String>) -> Self {
+        Self::rows(batch.slice(row, 1), cause)
+    }
+
+    pub fn rows(batch: RecordBatch, cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), position: None, payload: Payload::Rows(batch) }
+    }
+
+    /// How many records this stands for.
+    pub fn count(&self) -> u64 {
+        match &self.payload {
+            Payload::Raw { .. } => 1,
+            Payload::Rows(batch) => batch.num_rows() as u64,
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Stores: list, read ranges and stage writes. Every file format reaches them through the host, by URL scheme.
+//!
+//! A URL here is its scheme, `://` and a plain path, never percent-encoded. A local one may be a bare path. A folder's
+//! URL ends in `/`.
+
+use std::collections::BTreeMap;
+
+use pipeyard_abi::op;
+use serde::{Deserialize, Serialize};
+
+use crate::{Blob, Component, Host, Result, wire::interface};
+
+/// A store that a plugin offers.
+pub trait StoreComponent: Component + Store {
+    /// Such as `["s3"]`.
+    const SCHEMES: &'static [&'static str];
+
+    /// Checks the options and connects to nothing.
+    fn new(options: Self::Options, host: &Host) -> Result<Self>;
+}
+
+interface! {
+    /// A place that holds files.
+    trait Store;
+    /// A store of any plugin.
+    handle StoreHandle;
+
+    op::store::PLAN => fn plan() -> StorePlan;
+    /// The file at `url`, or `None` if there is none, or a folder.
+    op::store::STAT => fn stat(url: &str) -> Option<Entry>;
+    /// The files under a folder, down to `depth` levels (1 for its own), in any order; none if it is missing.
+    /// Each URL starts with `folder`. With `skip_hidden`, names below it that start with `.` or `_` are passed over.
+    op::store::LIST => fn list(folder: &str, depth: &Option<usize>, skip_hidden: &bool) -> Vec<Entry>;
+    /// Reads must fail rather than mix this file with one that replaced it.
+    op::store::OPEN => fn open(entry: &Entry) -> ReaderHandle;
+    /// Begins or resumes staged writes to one file or folder. While that lasts, the same claim is refused to others.
+    op::store::STAGE => fn stage(claim: &Claim) -> StagingHandle;
+    /// Durably. A missing file is no error.
+    op::store::DELETE => fn delete(url: &str) -> ();
+}
+
+interface! {
+    /// One open file.
+    trait Reader;
+    /// An open file of any store.
+    handle ReaderHandle;
+
+    /// Gives fewer than `length` bytes only at the end of the file. Text is read from top to bottom in overlapping
+    /// steps of about 1 MB, and Parquet by column from several threads, so a remote store should read ahead.
+    op::reader::READ => fn read(offset: &u64, length: &usize) -> Blob;
+}
+
+interface! {
+    /// Files that nobody sees until they are published, each named by the URL that it will have.
+    /// Dropping this keeps what was saved if the claim is durable, and removes everything else.
+    trait Staging;
+    /// Staged writes to any store.
+    handle StagingHandle;
+
+    /// Adds to a staged file; the first call makes it.
+    op::staging::APPEND => fn append(url: &str, bytes: &Blob) -> ();
+    /// Gives a token for [`Claim::saved`]. Under a durable claim, the file as it stands now survives a power cut.
+    /// `complete` says that nothing more will be added; a file is saved so before it is published.
+    op::staging::SAVE => fn save(url: &str, complete: &bool) -> String;
+    /// Makes files appear, each atomically and durably. One that was already published is no error.
+    /// Without `replace`, a different file in the way is.
+    op::staging::PUBLISH => fn publish(urls: &[String], replace: &bool) -> ();
+    /// Removes one staged file.
+    op::staging::DISCARD => fn discard(url: &str) -> ();
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StorePlan {
+    /// Calls wait on a network.
+    pub remote: bool,
+    pub writable: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub url: String,
+    pub size: u64,
+    /// Differs whenever the content may: an ETag, or a time and an inode.
+    pub version: String,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Claim {
+    /// The file or folder to be written.
+    pub target: String,
+    /// Tells apart writers to one target. It has only letters, digits, `.`, `_` and `-`.
+    pub owner: String,
+    /// Saved files must outlive this process.
+    pub durable: bool,
+    /// Staged files to keep, by URL, each as it was when its token was given. All else that this owner left goes.
+    /// A complete one may have been published already; any other that is missing or too short is an error.
+    pub saved: BTreeMap<String, String>,
+}

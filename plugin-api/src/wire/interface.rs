@@ -1,0 +1,53 @@
+/// Declares both ends of one kind of object: the trait that its owner implements, and the handle that anyone calls.
+/// Arguments cross as the fields of a JSON object, so their names are part of the ABI.
+macro_rules! interface {
+    (
+        $(#[$trait_doc:meta])* trait $trait:ident;
+        $(#[$handle_doc:meta])* handle $handle:ident;
+        $( $(#[$doc:meta])* $op:path => fn $method:ident($($arg:ident: &$type:ty),*) -> $result:ty; )*
+    ) => {
+        $(#[$trait_doc])*
+        pub trait $trait: Send + Sync + 'static {
+            $( $(#[$doc])* fn $method(&self $(, $arg: &$type)*) -> $crate::Result<$result>; )*
+        }
+
+        $(#[$handle_doc])*
+        #[derive(Clone, serde::Serialize, serde::Deserialize)]
+        pub struct $handle(pub(crate) $crate::wire::Remote);
+
+        impl $handle {
+            /// Makes `owner` callable from the other side of the boundary.
+            pub fn new(owner: impl $trait) -> Self {
+                struct Dispatch<T>(T);
+                impl<T: $trait> $crate::wire::Serve for Dispatch<T> {
+                    fn call(&self, op: u32, request: pipeyard_abi::Message) -> Option<$crate::Result<pipeyard_abi::Message>> {
+                        match op {
+                            $( $op => {
+                                #[derive(serde::Deserialize)]
+                                struct Request { $( $arg: <$type as ToOwned>::Owned, )* }
+                                Some($crate::wire::answer(request, |Request { $($arg),* }| self.0.$method($(&$arg),*)))
+                            } )*
+                            _ => None,
+                        }
+                    }
+                }
+                Self($crate::wire::Remote($crate::wire::serve(Dispatch(owner))))
+            }
+
+            $(
+                $(#[$doc])*
+                pub fn $method(&self $(, $arg: &$type)*) -> $crate::Result<$result> {
+                    #[derive(serde::Serialize)]
+                    struct Request<'a> {
+                        $( $arg: &'a $type, )*
+                        #[serde(skip)]
+                        _lifetime: std::marker::PhantomData<&'a ()>,
+                    }
+                    self.0.call($op, &Request { $($arg,)* _lifetime: std::marker::PhantomData })
+                }
+            )*
+        }
+    };
+}
+
+pub(crate) use interface;
