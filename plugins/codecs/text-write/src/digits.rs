@@ -6,18 +6,26 @@ pub const E8: u64 = 100_000_000;
 /// The digits of `value < 10^8` as the numbers 0 to 9, one a byte, the first in the lowest.
 #[inline(always)]
 pub fn eight(value: u64) -> u64 {
-    let high = (value * 109_951_163) >> 40;
-    let fours = (value << 32) - high * ((10_000 << 32) - 1);
-    let high = ((fours * 10_486) >> 20) & 0x7f_0000_007f;
-    split_pairs((fours << 16) - high * ((100 << 16) - 1))
+    let value = value as u32;
+    u64::from(four(value / 10_000)) | u64::from(four(value % 10_000)) << 32
 }
 
-/// Turns each 16-bit lane, a number under 100, into its two digits.
+/// The digits of `value < 10^4`, laid out as by [`eight`].
 #[inline(always)]
-pub fn split_pairs(pairs: u64) -> u64 {
-    let tens = ((pairs * 103) >> 10) & 0x000f_000f_000f_000f;
-    (pairs << 8) - tens * ((10 << 8) - 1)
+pub fn four(value: u32) -> u32 {
+    FOURS[value as usize]
 }
+
+/// Two loads from here measure faster than the chain of multiplications that would find eight digits.
+static FOURS: [u32; 10_000] = {
+    let mut table = [0; 10_000];
+    let mut value = 0;
+    while value < 10_000 {
+        table[value as usize] = (value / 1000) | (value / 100 % 10) << 8 | (value / 10 % 10) << 16 | (value % 10) << 24;
+        value += 1;
+    }
+    table
+};
 
 /// Writes the last `8 * WORDS` digits of `value`, which has no more, so that they end at `end`. Returns how many of them
 /// follow the leading zeros.

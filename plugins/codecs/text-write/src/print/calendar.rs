@@ -79,26 +79,23 @@ fn date(days: i64, slot: &mut Slot) -> usize {
     const DAYS_IN_400_YEARS: i64 = 146_097;
     let since_march = days - MARCH_OF_YEAR_0;
     if (MARCH_OF_YEAR_0..JANUARY_OF_YEAR_10000).contains(&days) {
-        let (century, year) = month_and_day(since_march as u32, slot);
-        // The last year of a century may have run into the next.
-        let pairs = if year == 100 { century + 1 } else { century | year << 16 };
-        let year = (digits::split_pairs(pairs.into()) | ZEROS) as u32;
+        let year = digits::four(month_and_day(since_march as u32, slot)) | ZEROS as u32;
         slot[YEAR_END - 4..YEAR_END].copy_from_slice(&year.to_le_bytes());
         return YEAR_END - 4;
     }
-    let (century, year) = month_and_day(since_march.rem_euclid(DAYS_IN_400_YEARS) as u32, slot);
-    far_year(since_march.div_euclid(DAYS_IN_400_YEARS) * 400 + i64::from(century * 100 + year), slot)
+    let year = month_and_day(since_march.rem_euclid(DAYS_IN_400_YEARS) as u32, slot);
+    far_year(since_march.div_euclid(DAYS_IN_400_YEARS) * 400 + i64::from(year), slot)
 }
 
-/// Writes `-MM-DDT`, and returns the century and the year within it, from 0 to 100.
+/// Writes `-MM-DDT`, and returns the year.
 #[inline(always)]
-fn month_and_day(since_march: u32, slot: &mut Slot) -> (u32, u32) {
+fn month_and_day(since_march: u32, slot: &mut Slot) -> u32 {
     const DAYS_FROM_MARCH_TO_JANUARY: u32 = 306;
     let quarter_days = 4 * since_march + 3;
     let (century, in_century) = (quarter_days / 146_097, (quarter_days % 146_097) | 3);
     let (year, day) = (in_century / 1461, in_century % 1461 / 4);
     slot[YEAR_END..][..8].copy_from_slice(&DAYS_FROM_MARCH[day as usize]);
-    (century, year + u32::from(day >= DAYS_FROM_MARCH_TO_JANUARY))
+    century * 100 + year + u32::from(day >= DAYS_FROM_MARCH_TO_JANUARY)
 }
 
 static DAYS_FROM_MARCH: [[u8; 8]; 366] = {

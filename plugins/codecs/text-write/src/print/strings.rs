@@ -14,6 +14,7 @@ use super::{Fill, Style};
 use crate::cells::{Piece, Text};
 use crate::escape::{HEX, json_string};
 
+#[expect(clippy::redundant_closure, reason = "the closure forces its call to be inlined")]
 pub fn text(array: &dyn Array, style: Style) -> Fill<'_> {
     match style {
         Style::Csv(quoting) => each(

@@ -85,7 +85,10 @@ fn narrow_floats_keep_their_own_short_spelling() {
     assert_eq!(spelled(Float16Array::from(some.to_vec())), ["0.1", "1.001", "65500.0", "6e-8", "-0.0"]);
     let all: Vec<_> = (0..0x7c00).map(f16::from_bits).collect();
     for (text, value) in spelled(Float16Array::from(all.clone())).iter().zip(all) {
-        assert_eq!(f16::from_f64(text.parse().unwrap()), value);
+        // `f16::from_f64` rounds twice, so the nearest half is searched for.
+        let (read, bits) = (text.parse::<f64>().unwrap(), value.to_bits());
+        let distance = |bits: &u16| ((f16::from_bits(*bits).to_f64() - read).abs().to_bits(), bits & 1);
+        assert_eq!((bits.saturating_sub(1)..=bits + 1).min_by_key(distance), Some(bits), "{text}");
         assert!(text.split('e').next().unwrap().replace('.', "").trim_matches('0').len() <= 5, "{text}");
     }
 }
