@@ -1,0 +1,1 @@
+"""Pipeyard's benchmarks. Run `python -m bench --help` from the repository root."""

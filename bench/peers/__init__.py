@@ -1,0 +1,1 @@
+"""Scripts that do a job with another tool. `Bench.peer` runs each in a fresh process."""
