@@ -7,6 +7,8 @@ mod names;
 mod nulls;
 mod number;
 mod temporal;
+#[cfg(test)]
+mod tests;
 
 pub use column::ScalarColumn;
 pub use evidence::NumberEvidence;
