@@ -1,1 +1,25 @@
 //! Exact, chunked decoding of JSON records into Arrow.
+//!
+//! A chunk is read in one pass, led by the plan: each key is first compared with the one that came next in the last
+//! record, and each value goes straight into its column. A record that turns out bad is taken back out.
+
+mod column;
+mod evidence;
+mod fault;
+mod layout;
+mod leaf;
+mod members;
+mod plan;
+mod probe;
+mod reader;
+mod records;
+mod scan;
+mod simd;
+mod skip;
+mod string;
+mod table;
+
+pub use evidence::JsonEvidence;
+pub use layout::Layout;
+pub use plan::JsonPlan;
+pub use reader::{JsonReadOptions, JsonReader};
