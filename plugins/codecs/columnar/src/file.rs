@@ -1,0 +1,117 @@
+//! Cuts a file of either format into chunks of rows.
+
+use std::{io::Read, sync::Arc};
+
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use arrow_schema::{Fields, Schema};
+use bytes::Bytes;
+use pipeyard_codec::{Error, ReadAt, Result};
+
+use crate::{
+    ColumnarReader,
+    ipc::{IpcFile, dead_letter},
+    parquet_read::ParquetFile,
+};
+
+/// A file's rows, in runs.
+pub(crate) trait Cutter: Send {
+    /// All of the file's columns.
+    fn fields(&self) -> &Fields;
+
+    fn total_rows(&self) -> Option<u64>;
+
+    /// The run that starts at `row`, which never goes back, and its length. `None` at the end of the file.
+    fn cut(&mut self, row: u64) -> Result<Option<(Box<dyn Rows>, usize)>>;
+}
+
+pub(crate) trait Rows: Send + Sync {
+    /// The columns at these rising places, as they are stored.
+    fn read(&self, columns: &[usize]) -> Result<RecordBatch>;
+}
+
+impl Rows for RecordBatch {
+    fn read(&self, columns: &[usize]) -> Result<RecordBatch> {
+        Ok(self.project(columns)?)
+    }
+}
+
+/// A run of rows that is not yet decoded.
+pub struct ColumnarChunk {
+    pub(crate) fields: Fields,
+    pub(crate) first_row: u64,
+    rows: Box<dyn Rows>,
+}
+
+impl ColumnarChunk {
+    /// Takes back the `raw` of a bad record.
+    pub fn from_dead_letter(raw: Bytes) -> Result<Self> {
+        let (row, fields) = dead_letter::read(raw)?;
+        Ok(Self { fields, first_row: 0, rows: Box::new(row) })
+    }
+
+    pub(crate) fn read(&self, columns: &[usize]) -> Result<RecordBatch> {
+        self.rows.read(columns)
+    }
+}
+
+/// An open Parquet or Arrow IPC file. `from_row` is how many rows to pass over: an earlier [`Self::rows_cut`].
+pub struct ColumnarFile {
+    cutter: Box<dyn Cutter>,
+    row: u64,
+    /// A file without rows still has columns to tell of.
+    owes_chunk: bool,
+}
+
+impl ColumnarFile {
+    pub fn open_parquet(file: Arc<dyn ReadAt>, reader: &ColumnarReader, from_row: u64) -> Result<Self> {
+        Ok(Self::new(ParquetFile::open(file, reader)?, from_row))
+    }
+
+    /// Opens Arrow IPC in its file or its stream format.
+    pub fn open_arrow(file: Arc<dyn ReadAt>, reader: &ColumnarReader, from_row: u64) -> Result<Self> {
+        Ok(Self::new(IpcFile::open(file, reader)?, from_row))
+    }
+
+    /// Like [`Self::open_arrow`], for input that can only be read in order.
+    pub fn open_arrow_stream(stream: Box<dyn Read + Send>, reader: &ColumnarReader, from_row: u64) -> Result<Self> {
+        Ok(Self::new(IpcFile::open_stream(stream, reader)?, from_row))
+    }
+
+    fn new(cutter: impl Cutter + 'static, from_row: u64) -> Self {
+        Self { cutter: Box::new(cutter), row: from_row, owes_chunk: from_row == 0 }
+    }
+
+    pub fn next_chunk(&mut self) -> Result<Option<ColumnarChunk>> {
+        let fields = self.cutter.fields().clone();
+        let (rows, length) = match self.cutter.cut(self.row)? {
+            Some(run) => run,
+            None if self.owes_chunk => {
+                (Box::new(RecordBatch::new_empty(Arc::new(Schema::new(fields.clone())))) as _, 0)
+            }
+            None => return Ok(None),
+        };
+        let first_row = self.row;
+        self.row += length as u64;
+        self.owes_chunk = false;
+        Ok(Some(ColumnarChunk { fields, first_row, rows }))
+    }
+
+    /// The rows up to the end of the last chunk, counted from the top of the file.
+    pub fn rows_cut(&self) -> u64 {
+        self.row
+    }
+
+    /// Parquet says at once; Arrow IPC only after its last chunk.
+    pub fn total_rows(&self) -> Option<u64> {
+        self.cutter.total_rows()
+    }
+}
+
+pub(crate) fn batch_of(fields: Fields, columns: Vec<ArrayRef>, rows: usize) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(rows));
+    Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?)
+}
+
+pub(crate) fn past_the_end(row: u64, total: u64) -> Error {
+    Error::Data(format!("cannot resume after row {row}, as the file has only {total} rows"))
+}

@@ -1,0 +1,155 @@
+//! Gives the parquet crate's decoders the pages of one row group.
+
+use std::{
+    io::{self, Read},
+    ops::Range,
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use parquet::{
+    arrow::arrow_reader::RowGroups,
+    column::page::{PageIterator, PageReader},
+    errors::ParquetError,
+    file::{
+        metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData},
+        reader::{ChunkReader, Length, SerializedPageReader},
+    },
+};
+use pipeyard_codec::Result;
+
+use super::Source;
+use crate::{guard::data_error, window::Window};
+
+/// The read-ahead of all of a row group's columns together.
+const READ_AHEAD_BYTES: usize = 8 << 20;
+const COLUMN_READ_AHEAD_BYTES: Range<usize> = 16 << 10..1 << 20;
+/// A gap that is cheaper to read than to skip.
+const SMALL_GAP_BYTES: u64 = 64 << 10;
+
+/// Where a failed read is kept, as the parquet crate passes on only its text.
+pub type Outage = Arc<Mutex<Option<io::Error>>>;
+
+pub struct Pages<'a> {
+    source: &'a Source,
+    group: &'a RowGroupMetaData,
+    outage: Outage,
+    ahead: usize,
+    /// All the wanted column chunks, if they are small and lie together.
+    shared: Option<Arc<Mutex<Window>>>,
+}
+
+impl<'a> Pages<'a> {
+    pub fn new(source: &'a Source, group: &'a RowGroupMetaData, leaves: &[usize], outage: Outage) -> Result<Self> {
+        let ranges = leaves.iter().map(|leaf| byte_range(group.column(*leaf), source.file.size()));
+        let ranges = ranges.collect::<Result<Vec<_>>>()?;
+        let start = ranges.iter().map(|range| range.start).min().unwrap_or(0);
+        let end = ranges.iter().map(|range| range.end).max().unwrap_or(0);
+        let wanted: u64 = ranges.iter().map(|range| range.end - range.start).sum();
+
+        let selected_leaves: usize = source.selected.iter().map(|column| source.columns.leaves[*column].len()).sum();
+        let ahead = READ_AHEAD_BYTES / selected_leaves.max(leaves.len()).max(1);
+        let ahead = ahead.clamp(COLUMN_READ_AHEAD_BYTES.start, COLUMN_READ_AHEAD_BYTES.end);
+        let shared = (wanted <= (2 * ahead * leaves.len()) as u64 && end - start <= wanted + SMALL_GAP_BYTES)
+            .then(|| Window::over(source.file.clone(), start..end).map(|window| Arc::new(Mutex::new(window))));
+        Ok(Self { source, group, outage, ahead, shared: shared.transpose()? })
+    }
+}
+
+fn byte_range(column: &ColumnChunkMetaData, file_size: u64) -> Result<Range<u64>> {
+    let start = u64::try_from(column.dictionary_page_offset().unwrap_or(column.data_page_offset())).ok();
+    let range = start.zip(u64::try_from(column.compressed_size()).ok()).map(|(start, length)| start..start + length);
+    range
+        .filter(|range| range.end <= file_size && column.file_path().is_none_or(str::is_empty))
+        .ok_or_else(|| data_error(format!("column `{}` lies outside the file", column.column_path().string())))
+}
+
+impl RowGroups for Pages<'_> {
+    fn num_rows(&self) -> usize {
+        self.group.num_rows() as usize
+    }
+
+    fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>, ParquetError> {
+        let column = self.group.column(leaf);
+        let (start, length) = column.byte_range();
+        let end = start + length;
+        let own = || Arc::new(Mutex::new(Window::new(self.source.file.clone(), end, self.ahead)));
+        let bytes = ColumnBytes {
+            window: self.shared.clone().unwrap_or_else(own),
+            outage: self.outage.clone(),
+            offset: start,
+            end,
+        };
+        let pages = SerializedPageReader::new(Arc::new(bytes), column, self.num_rows(), None)?;
+        Ok(Box::new(OneColumnChunk(Some(Box::new(pages)))))
+    }
+
+    fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
+        Box::new(std::iter::once(self.group))
+    }
+
+    fn metadata(&self) -> &ParquetMetaData {
+        &self.source.metadata
+    }
+}
+
+struct OneColumnChunk(Option<Box<dyn PageReader>>);
+
+impl Iterator for OneColumnChunk {
+    type Item = Result<Box<dyn PageReader>, ParquetError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.take().map(Ok)
+    }
+}
+
+impl PageIterator for OneColumnChunk {}
+
+#[derive(Clone)]
+struct ColumnBytes {
+    window: Arc<Mutex<Window>>,
+    outage: Outage,
+    offset: u64,
+    end: u64,
+}
+
+impl ColumnBytes {
+    fn fetch(&self, offset: u64, length: usize) -> io::Result<Bytes> {
+        if offset.saturating_add(length as u64) > self.end {
+            return Err(io::Error::other("a page runs past the end of its column"));
+        }
+        self.window.lock().read(offset, length).map_err(|error| {
+            let kind = error.kind();
+            *self.outage.lock() = Some(error);
+            io::Error::other(kind.to_string())
+        })
+    }
+}
+
+impl Read for ColumnBytes {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = buffer.len().min(self.end.saturating_sub(self.offset) as usize);
+        buffer[..length].copy_from_slice(&self.fetch(self.offset, length)?);
+        self.offset += length as u64;
+        Ok(length)
+    }
+}
+
+impl Length for ColumnBytes {
+    fn len(&self) -> u64 {
+        self.end
+    }
+}
+
+impl ChunkReader for ColumnBytes {
+    type T = Self;
+
+    fn get_read(&self, offset: u64) -> Result<Self, ParquetError> {
+        Ok(Self { offset, ..self.clone() })
+    }
+
+    fn get_bytes(&self, offset: u64, length: usize) -> Result<Bytes, ParquetError> {
+        Ok(self.fetch(offset, length)?)
+    }
+}

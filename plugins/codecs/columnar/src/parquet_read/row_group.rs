@@ -1,0 +1,294 @@
+//! Decodes a row group in pieces, on many threads, with each page read once.
+//!
+//! The columns are dealt into lanes, each with one sequential reader behind a lock. The worker on a piece takes its
+//! rows from every lane, free ones first, so workers on neighbouring pieces are busy in different lanes.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, OnceLock},
+};
+
+use arrow_array::RecordBatch;
+use parking_lot::Mutex;
+use parquet::{
+    arrow::{
+        FieldLevels, ProjectionMask,
+        arrow_reader::{ParquetRecordBatchReader, RowSelection, RowSelector},
+        parquet_to_arrow_field_levels,
+    },
+    basic::Type as Physical,
+    file::metadata::{ColumnChunkMetaData, RowGroupMetaData},
+};
+use pipeyard_codec::{Error, Result};
+
+use super::{
+    FORMAT, Source,
+    pages::{Outage, Pages},
+};
+use crate::{
+    CHUNK_BYTES,
+    file::{Rows, batch_of},
+    guard::{data_error, guarded},
+};
+
+const MAX_LANES: usize = 32;
+/// How far a lane decodes ahead for other workers before it seeks instead.
+const MAX_STASHED_PIECES: usize = 64;
+const MAX_PIECE_ROWS: usize = 1 << 16;
+/// The limit where a dictionary may hide long values.
+const MAX_UNSIZED_PIECE_ROWS: usize = 1 << 13;
+/// Wide tables get larger pieces, or the cost of each array would outweigh its values.
+const MIN_LEAF_BYTES: usize = 8 << 10;
+const MAX_PIECE_BYTES: usize = 4 * CHUNK_BYTES;
+
+/// Columns that are decoded together.
+struct Layout {
+    columns: Vec<usize>,
+    levels: OnceLock<FieldLevels>,
+}
+
+/// How a file's columns are dealt into lanes.
+pub struct Lanes {
+    apart: Vec<Layout>,
+    /// For a row group of one piece, which gains nothing from lanes but more reads.
+    together: Layout,
+    /// All columns, for the rare piece with a bad record.
+    everything: Layout,
+}
+
+impl Lanes {
+    pub fn new(selected: &[usize], columns: usize) -> Self {
+        let layout = |columns: &[usize]| Layout { columns: columns.to_vec(), levels: OnceLock::new() };
+        Self {
+            apart: selected.chunks(selected.len().div_ceil(MAX_LANES).max(1)).map(layout).collect(),
+            together: layout(selected),
+            everything: layout(&(0..columns).collect::<Vec<_>>()),
+        }
+    }
+}
+
+/// A reader that stands before the piece `next`.
+struct Cursor {
+    reader: ParquetRecordBatchReader,
+    outage: Outage,
+    next: usize,
+}
+
+#[derive(Default)]
+struct Lane {
+    cursor: Option<Cursor>,
+    /// Serves pieces that are decoded a second time, so that `cursor` keeps its place.
+    trailing: Option<Cursor>,
+    /// The first piece that `cursor` has not passed.
+    reached: usize,
+    stash: BTreeMap<usize, RecordBatch>,
+}
+
+pub struct RowGroup {
+    source: Arc<Source>,
+    place: usize,
+    /// The rows from the first piece to the end.
+    rows: usize,
+    piece_rows: usize,
+    lanes: Vec<Mutex<Lane>>,
+    everything: Mutex<Lane>,
+    /// The pieces that are cut, but neither decoded nor dropped.
+    awaited: Mutex<BTreeSet<usize>>,
+}
+
+impl RowGroup {
+    /// Opens the last `rows` rows of a row group.
+    pub(super) fn new(source: Arc<Source>, place: usize, rows: usize) -> Self {
+        let most = piece_rows(&source, source.metadata.row_group(place));
+        let piece_rows = rows.div_ceil(rows.div_ceil(most));
+        let mut group = Self {
+            source,
+            place,
+            rows,
+            piece_rows,
+            lanes: Vec::new(),
+            everything: Mutex::default(),
+            awaited: Mutex::default(),
+        };
+        group.lanes = group.layouts().iter().map(|_| Mutex::default()).collect();
+        group
+    }
+
+    /// The piece that starts `left` rows before the end, and its length.
+    pub fn cut(self: &Arc<Self>, left: usize) -> (Piece, usize) {
+        let number = (self.rows - left) / self.piece_rows;
+        self.awaited.lock().insert(number);
+        (Piece { group: self.clone(), number }, self.length_of(number))
+    }
+
+    fn length_of(&self, piece: usize) -> usize {
+        self.piece_rows.min(self.rows - piece * self.piece_rows)
+    }
+
+    fn layouts(&self) -> &[Layout] {
+        let lanes = &self.source.lanes;
+        if self.piece_rows == self.rows && !lanes.apart.is_empty() {
+            std::slice::from_ref(&lanes.together)
+        } else {
+            &lanes.apart
+        }
+    }
+
+    fn read_selected(&self, piece: usize) -> Result<RecordBatch> {
+        let layouts = self.layouts();
+        let mut parts = vec![None; layouts.len()];
+        while let Some(first) = parts.iter().position(Option::is_none) {
+            let missing = (first..parts.len()).filter(|place| parts[*place].is_none());
+            let free = missing.into_iter().find_map(|place| Some((place, self.lanes[place].try_lock()?)));
+            let (place, mut lane) = free.unwrap_or_else(|| (first, self.lanes[first].lock()));
+            parts[place] = Some(self.take(&mut lane, &layouts[place], piece)?);
+        }
+        let parts = || parts.iter().flatten();
+        let fields = parts().flat_map(|part| part.schema_ref().fields()).cloned().collect();
+        batch_of(fields, parts().flat_map(RecordBatch::columns).cloned().collect(), self.length_of(piece))
+    }
+
+    fn take(&self, lane: &mut Lane, layout: &Layout, piece: usize) -> Result<RecordBatch> {
+        if let Some(batch) = lane.stash.remove(&piece) {
+            return Ok(batch);
+        }
+        if piece < lane.reached {
+            return self.decode(&mut lane.trailing, layout, piece);
+        }
+        let awaited: Vec<_> = {
+            let awaited = self.awaited.lock();
+            lane.stash.retain(|piece, _| awaited.contains(piece));
+            awaited.range(lane.reached.max(piece.saturating_sub(MAX_STASHED_PIECES))..piece).copied().collect()
+        };
+        for earlier in awaited {
+            let batch = self.decode(&mut lane.cursor, layout, earlier)?;
+            lane.stash.insert(earlier, batch);
+            lane.reached = earlier + 1;
+        }
+        let batch = self.decode(&mut lane.cursor, layout, piece)?;
+        lane.reached = piece + 1;
+        Ok(batch)
+    }
+
+    /// A failure leaves no cursor, so the piece can be tried again.
+    fn decode(&self, slot: &mut Option<Cursor>, layout: &Layout, piece: usize) -> Result<RecordBatch> {
+        guarded(FORMAT, || {
+            let near = slot.take().filter(|cursor| (cursor.next..=cursor.next + MAX_STASHED_PIECES).contains(&piece));
+            let mut cursor = near.map_or_else(|| self.open(layout, piece), Ok)?;
+            loop {
+                let batch = cursor.reader.next().transpose();
+                if let Some(outage) = cursor.outage.lock().take() {
+                    return Err(Error::Io(outage));
+                }
+                let batch = batch.map_err(|cause| self.fault(layout, &cause.to_string()))?;
+                let batch = batch.filter(|batch| batch.num_rows() == self.length_of(cursor.next));
+                let batch =
+                    batch.ok_or_else(|| self.fault(layout, "the pages and the footer differ in their row counts"))?;
+                cursor.next += 1;
+                if cursor.next > piece {
+                    *slot = (cursor.next * self.piece_rows < self.rows).then_some(cursor);
+                    return Ok(batch);
+                }
+            }
+        })
+    }
+
+    fn fault(&self, layout: &Layout, cause: &str) -> Error {
+        let column = match layout.columns[..] {
+            [only] => format!(", column `{}`", self.source.columns.fields[only].name()),
+            _ => String::new(),
+        };
+        Error::Data(format!(
+            "row group {}{column}: {}",
+            self.place + 1,
+            cause.trim_start_matches("Parquet argument error: ")
+        ))
+    }
+
+    fn open(&self, layout: &Layout, piece: usize) -> Result<Cursor> {
+        let columns = &self.source.columns;
+        let leaves: Vec<_> = layout.columns.iter().flat_map(|column| columns.leaves[*column].clone()).collect();
+        let levels = match layout.levels.get() {
+            Some(levels) => levels,
+            None => {
+                let mask = ProjectionMask::leaves(&columns.stored_schema, leaves.iter().copied());
+                let levels = parquet_to_arrow_field_levels(&columns.stored_schema, mask, Some(&columns.stored_fields));
+                let levels = levels.map_err(data_error)?;
+                layout.levels.get_or_init(|| levels)
+            }
+        };
+        let group = self.source.metadata.row_group(self.place);
+        let left = self.rows - piece * self.piece_rows;
+        let skipped = group.num_rows() as usize - left;
+        let selection =
+            (skipped > 0).then(|| RowSelection::from(vec![RowSelector::skip(skipped), RowSelector::select(left)]));
+        let outage = Outage::default();
+        let pages = Pages::new(&self.source, group, &leaves, outage.clone())?;
+        let reader = ParquetRecordBatchReader::try_new_with_row_groups(levels, &pages, self.piece_rows, selection);
+        Ok(Cursor { reader: reader.map_err(data_error)?, outage, next: piece })
+    }
+}
+
+pub struct Piece {
+    group: Arc<RowGroup>,
+    number: usize,
+}
+
+impl Rows for Piece {
+    fn read(&self, columns: &[usize]) -> Result<RecordBatch> {
+        let group = &self.group;
+        if columns != group.source.selected {
+            let whole = group.take(&mut group.everything.lock(), &group.source.lanes.everything, self.number)?;
+            return Ok(whole.project(columns)?);
+        }
+        let batch = group.read_selected(self.number)?;
+        group.awaited.lock().remove(&self.number);
+        Ok(batch)
+    }
+}
+
+impl Drop for Piece {
+    fn drop(&mut self) {
+        self.group.awaited.lock().remove(&self.number);
+    }
+}
+
+fn piece_rows(source: &Source, group: &RowGroupMetaData) -> usize {
+    let leaves = source.selected.iter().flat_map(|column| source.columns.leaves[*column].clone());
+    let (mut count, mut bytes, mut most) = (0, 1.0, MAX_PIECE_ROWS);
+    for column in leaves.map(|leaf| group.column(leaf)) {
+        count += 1;
+        bytes += decoded_bytes(column);
+        if column.column_type() == Physical::BYTE_ARRAY && column.unencoded_byte_array_data_bytes().is_none() {
+            most = MAX_UNSIZED_PIECE_ROWS;
+        }
+    }
+    let target = (count * MIN_LEAF_BYTES).clamp(CHUNK_BYTES, MAX_PIECE_BYTES);
+    ((group.num_rows() as f64 * target as f64 / bytes) as usize).clamp(1, most)
+}
+
+/// An estimate, from the footer alone.
+fn decoded_bytes(column: &ColumnChunkMetaData) -> f64 {
+    let values = column.num_values() as f64;
+    match column.column_type() {
+        Physical::BOOLEAN => values,
+        Physical::INT32 | Physical::FLOAT => 4.0 * values,
+        Physical::INT64 | Physical::DOUBLE => 8.0 * values,
+        Physical::INT96 => 12.0 * values,
+        Physical::FIXED_LEN_BYTE_ARRAY => f64::from(column.column_descr().type_length()) * values,
+        Physical::BYTE_ARRAY => {
+            let stated = column.unencoded_byte_array_data_bytes().map(|bytes| bytes as f64);
+            4.0 * values
+                + stated.unwrap_or_else(|| (column.uncompressed_size() as f64).max(typical_length(column) * values))
+        }
+    }
+}
+
+/// What the statistics and the size of the dictionary let on about the length of a value.
+fn typical_length(column: &ColumnChunkMetaData) -> f64 {
+    let Some(statistics) = column.statistics() else { return 0.0 };
+    let bounds = [statistics.min_bytes_opt(), statistics.max_bytes_opt()].into_iter().flatten();
+    let dictionary = column.dictionary_page_offset().map(|start| column.data_page_offset() as f64 - start as f64);
+    let entry = dictionary.zip(statistics.distinct_count_opt()).map(|(bytes, entries)| bytes / entries.max(1) as f64);
+    (bounds.map(<[u8]>::len).sum::<usize>() as f64 / 2.0).max(entry.unwrap_or(0.0))
+}

@@ -1,0 +1,133 @@
+//! The Arrow types of a file's columns, and the form in which they are decoded.
+//!
+//! The parquet crate wraps or truncates INT96 timestamps and drops the months of an INTERVAL. Both are twelve plain
+//! bytes, so they are decoded as such and converted with checks afterwards.
+
+use std::{ops::Range, sync::Arc};
+
+use arrow_schema::{DataType, Field, Fields, IntervalUnit, TimeUnit, extension::*};
+use parquet::{
+    arrow::{ARROW_SCHEMA_META_KEY, parquet_to_arrow_schema},
+    basic::{ConvertedType, LogicalType, Type as Physical},
+    errors::ParquetError,
+    file::metadata::FileMetaData,
+    schema::types::{ColumnDescPtr, SchemaDescriptor, Type, TypePtr},
+};
+use pipeyard_codec::Result;
+
+use super::FORMAT;
+use crate::{
+    guard::{data_error, guarded},
+    types::map_children,
+};
+
+pub struct Columns {
+    /// As they are given out.
+    pub fields: Fields,
+    /// As they are decoded.
+    pub(super) stored_fields: Fields,
+    pub(super) stored_schema: SchemaDescriptor,
+    /// The leaves below each column.
+    pub(super) leaves: Vec<Range<usize>>,
+}
+
+impl Columns {
+    pub fn of(metadata: &FileMetaData) -> Result<Self> {
+        guarded(FORMAT, || Self::read(metadata).map_err(data_error))
+    }
+
+    fn read(metadata: &FileMetaData) -> Result<Self, ParquetError> {
+        let schema = metadata.schema_descr();
+        let pairs = metadata.key_value_metadata();
+        let has_arrow_schema = pairs.into_iter().flatten().any(|pair| pair.key == ARROW_SCHEMA_META_KEY);
+        let stock = parquet_to_arrow_schema(schema, pairs)?;
+
+        let mut as_bytes = Vec::new();
+        let fields = map_leaves(stock.fields(), |field| {
+            let leaf = schema.column(as_bytes.len());
+            let exact = exact_type(field.data_type(), &leaf, has_arrow_schema);
+            as_bytes.push(exact.is_some());
+            marked(field.clone().with_data_type(exact.unwrap_or_else(|| text_type(field.data_type(), &leaf))), &leaf)
+        });
+        let mut flags = as_bytes.iter();
+        let stored_fields = map_leaves(&fields, |field| match flags.next() {
+            Some(true) => field.clone().with_data_type(DataType::FixedSizeBinary(12)),
+            _ => field.clone(),
+        });
+        let stored_schema = SchemaDescriptor::new(stored_type(&schema.root_schema_ptr(), &mut as_bytes.iter())?);
+
+        let mut leaves = vec![0..0; fields.len()];
+        for leaf in 0..schema.num_columns() {
+            let root = schema.get_column_root_idx(leaf);
+            let range = leaves.get_mut(root).ok_or_else(|| ParquetError::General("a group has no columns".into()))?;
+            *range = if range.end == 0 { leaf } else { range.start }..leaf + 1;
+        }
+        Ok(Self { fields, stored_fields, stored_schema, leaves })
+    }
+}
+
+fn map_leaves(fields: &Fields, mut change: impl FnMut(&Field) -> Field) -> Fields {
+    fn below(field: &Field, change: &mut dyn FnMut(&Field) -> Field) -> Field {
+        match field.data_type() {
+            nested if nested.is_nested() => {
+                field.clone().with_data_type(map_children(nested, |child| below(child, change)))
+            }
+            _ => change(field),
+        }
+    }
+    fields.iter().map(|field| below(field, &mut change)).collect()
+}
+
+/// The type of a leaf that must be decoded as bytes.
+fn exact_type(stock: &DataType, leaf: &ColumnDescPtr, has_arrow_schema: bool) -> Option<DataType> {
+    match stock {
+        DataType::Dictionary(_, values) => exact_type(values, leaf, has_arrow_schema),
+        DataType::Timestamp(unit, zone) if leaf.physical_type() == Physical::INT96 => {
+            // Nanoseconds span too few years, unless the writer says that they are what it had.
+            let had_nanos = has_arrow_schema && *unit == TimeUnit::Nanosecond;
+            Some(DataType::Timestamp(if had_nanos { *unit } else { TimeUnit::Microsecond }, zone.clone()))
+        }
+        DataType::Interval(unit) if !has_arrow_schema || *unit == IntervalUnit::MonthDayNano => {
+            Some(DataType::Interval(IntervalUnit::MonthDayNano))
+        }
+        _ => None,
+    }
+}
+
+/// An ENUM is text by the format's definition.
+fn text_type(stock: &DataType, leaf: &ColumnDescPtr) -> DataType {
+    if *stock == DataType::Binary && leaf.converted_type() == ConvertedType::ENUM {
+        DataType::Utf8
+    } else {
+        stock.clone()
+    }
+}
+
+/// The parquet crate leaves these marks out when the file has an Arrow schema without them, or only the older annotation.
+fn marked(field: Field, leaf: &ColumnDescPtr) -> Field {
+    let mut metadata = field.metadata().clone();
+    if field.data_type().is_string() && leaf.converted_type() == ConvertedType::JSON {
+        metadata = metadata.with(EXTENSION_TYPE_NAME_KEY, Json::NAME).with(EXTENSION_TYPE_METADATA_KEY, "");
+    } else if *field.data_type() == DataType::FixedSizeBinary(16) && leaf.logical_type_ref() == Some(&LogicalType::Uuid)
+    {
+        metadata = metadata.with(EXTENSION_TYPE_NAME_KEY, Uuid::NAME);
+    }
+    field.with_metadata(metadata)
+}
+
+fn stored_type(node: &TypePtr, as_bytes: &mut std::slice::Iter<bool>) -> Result<TypePtr, ParquetError> {
+    let info = node.get_basic_info();
+    let leaf = |physical| Type::primitive_type_builder(info.name(), physical).with_repetition(info.repetition());
+    Ok(match &**node {
+        Type::GroupType { basic_info, fields } => {
+            let fields = fields.iter().map(|field| stored_type(field, as_bytes)).collect::<Result<_, _>>()?;
+            Arc::new(Type::GroupType { basic_info: basic_info.clone(), fields })
+        }
+        _ if as_bytes.next() == Some(&true) => Arc::new(leaf(Physical::FIXED_LEN_BYTE_ARRAY).with_length(12).build()?),
+        // Only under this annotation does the decoder check that text is UTF-8.
+        _ if matches!(info.converted_type(), ConvertedType::ENUM | ConvertedType::JSON) => {
+            Arc::new(leaf(Physical::BYTE_ARRAY).with_logical_type(Some(LogicalType::String)).build()?)
+        }
+        _ => node.clone(),
+    })
+}
