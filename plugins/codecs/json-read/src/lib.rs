@@ -18,6 +18,8 @@ mod simd;
 mod skip;
 mod string;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use evidence::JsonEvidence;
 pub use layout::Layout;
