@@ -4,6 +4,8 @@ use foldhash::HashMap;
 
 use crate::fault::Problem;
 use crate::scan::{Scan, Step, Stop, block_at};
+use crate::simd;
+use crate::string::plain_run;
 
 /// What reads the values of an object.
 pub(crate) trait Visitor<T> {
@@ -58,6 +60,8 @@ pub(crate) struct Members<T> {
     names: Vec<String>,
     by_name: HashMap<Box<[u8]>, usize>,
     first: usize,
+    /// For keys out of order: the slot last found under each [`glance`], much cheaper than a look-up by name.
+    guesses: Vec<u32>,
     /// Counts the objects read, from 1.
     object: u64,
     /// How many containers the object is in.
@@ -68,8 +72,8 @@ pub(crate) struct Members<T> {
 
 impl<T> Members<T> {
     pub fn new(depth: usize) -> Self {
-        let by_name = HashMap::default();
-        Self { slots: Vec::new(), names: Vec::new(), by_name, first: 0, object: 0, depth, key_count: 0 }
+        let (by_name, guesses) = (HashMap::default(), Vec::new());
+        Self { slots: Vec::new(), names: Vec::new(), by_name, first: 0, guesses, object: 0, depth, key_count: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -132,9 +136,15 @@ impl<T> Members<T> {
                 }
                 _ => {
                     let found;
-                    (found, at) = self.find(scan, text, at, previous, visitor)?;
-                    expected = found.unwrap_or(expected);
-                    found.map(|index| &mut self.slots[index])
+                    (found, at) = match self.guess(text, at) {
+                        Some((index, end)) => (Some(index), end),
+                        None => self.find(scan, text, at, visitor)?,
+                    };
+                    found.map(|index| {
+                        *previous.map_or(&mut self.first, |previous: usize| &mut self.slots[previous].next) = index;
+                        expected = index;
+                        &mut self.slots[index]
+                    })
                 }
             };
             at = match slot {
@@ -162,14 +172,23 @@ impl<T> Members<T> {
         }
     }
 
-    /// Reads a key that was not the expected one, and its colon.
+    /// The slot of the key at `at`, and the end of its colon.
+    #[inline(always)]
+    fn guess(&self, text: &[u8], at: usize) -> Option<(usize, usize)> {
+        let index = *self.guesses.get(glance(text, at)? & self.guesses.len().wrapping_sub(1))? as usize;
+        // The end is taken from the text, so that reading the value need not wait for the look-up.
+        let end = plain_run(text, at + 1) + 2;
+        let found = self.slots.get(index)?.spelling.is_at(text, at) && block_at(text, end - 2) == Some(b"\":");
+        found.then_some((index, end))
+    }
+
+    /// Reads a key that was neither expected nor guessed, and its colon.
     #[inline(never)]
     fn find(
         &mut self,
         scan: &mut Scan,
         text: &[u8],
         at: usize,
-        previous: Option<usize>,
         visitor: &mut impl Visitor<T>,
     ) -> Result<(Option<usize>, usize), Stop> {
         if text.get(at) != Some(&b'"') {
@@ -188,7 +207,11 @@ impl<T> Members<T> {
         }
         let end = scan.colon(text, end)?;
         if let Some(index) = found {
-            *previous.map_or(&mut self.first, |previous| &mut self.slots[previous].next) = index;
+            let size = (8 * self.len()).next_power_of_two();
+            self.guesses.resize(size, 0);
+            if let Some(glance) = glance(text, at) {
+                self.guesses[glance & (size - 1)] = index as u32;
+            }
             let spelling = &mut self.slots[index].spelling;
             if spelling.bytes.len() != end - at {
                 *spelling = Spelling::new(&text[at..end]);
@@ -196,6 +219,16 @@ impl<T> Members<T> {
         }
         Ok((found, end))
     }
+}
+
+/// A hash of at most the first sixteen bytes of the key that opens at `at`.
+#[inline(always)]
+fn glance(text: &[u8], at: usize) -> Option<usize> {
+    let block = block_at(text, at + 1)?;
+    let last = (simd::matching(block, b'"') | 1 << 15).trailing_zeros();
+    let key = u128::from_le_bytes(*block) << (120 - 8 * last);
+    let product = u128::from(key as u64 ^ 0x243F_6A88_85A3_08D3) * ((key >> 64) ^ 0x1319_8A2E_0370_7344);
+    Some((((product >> 64) as u64 ^ product as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize)
 }
 
 #[inline(never)]

@@ -23,9 +23,9 @@ const MAX_REMARKS: usize = 10;
 pub struct JsonReadOptions {
     /// Types by column name, for some columns or all; the others are inferred. The types are `bool`, `int64`,
     /// `float64`, `decimal(p,s)`, `string`, `date`, `timestamp`, `timestamptz`, `json`, and Arrow's own spellings such
-    /// as `Int32`, `List(Utf8)` or `Struct("x": Float64)`. Dates and times are read from ISO 8601 strings, decimals from
-    /// numbers or strings, and `string` also takes the text of a number or a bool. A record whose value does not fit
-    /// exactly is rejected.
+    /// as `Int32`, `List(Utf8)` or `Struct("x": Float64)`. Dates and times are read from ISO 8601 strings, decimals
+    /// from numbers or strings, and `string` also takes the text of a number or a bool. A record whose value does not
+    /// fit exactly is rejected.
     #[schemars(with = "std::collections::BTreeMap<String, String>")]
     pub schema: IndexMap<String, String>,
     /// The most columns to read. A record with more keys is rejected, and input whose records have more different

@@ -121,7 +121,11 @@ impl ScalarColumn {
     pub fn pad_to(&mut self, rows: usize) {
         if rows > self.len() {
             self.nulls.mark(self.len()..rows);
-            self.words.resize(rows, self.text.len() as i64);
+            // Whole blocks spare sparse columns a loop whose length cannot be predicted.
+            while self.len() < rows {
+                self.words.extend_from_slice(&[self.text.len() as i64; 16]);
+            }
+            self.words.truncate(rows);
         }
     }
 
@@ -302,7 +306,17 @@ impl ScalarColumn {
         }
         let offsets: Vec<i32> = std::iter::once(0).chain(self.words.iter().map(|end| *end as i32)).collect();
         let offsets = OffsetBuffer::new(ScalarBuffer::from(offsets));
-        let strings = StringArray::try_new(offsets, Buffer::from_vec(self.text), nulls)?;
+        let is_utf8 = self.text.is_ascii()
+            || simdutf8::basic::from_utf8(&self.text)
+                .is_ok_and(|text| offsets.iter().all(|offset| text.is_char_boundary(*offset as usize)));
+        if !is_utf8 {
+            return Err(Error::Data("a text column holds bytes that are not UTF-8".into()));
+        }
+        assert_eq!(offsets[offsets.len() - 1] as usize, self.text.len());
+        // SAFETY: `OffsetBuffer::new` checked that the offsets rise, and the lines above that they end with the text
+        // and cut it into UTF-8. `nulls` has a bit a row. Arrow's own check takes as long as decoding non-ASCII text.
+        #[allow(unsafe_code)]
+        let strings = unsafe { StringArray::new_unchecked(offsets, Buffer::from_vec(self.text), nulls) };
         Ok(match self.data_type {
             DataType::LargeUtf8 => Arc::new(strings.iter().collect::<LargeStringArray>()),
             DataType::Utf8View => Arc::new(StringViewArray::from(&strings)),

@@ -53,7 +53,7 @@ pub fn parse_field(column: &str, spelling: &str) -> Result<Field> {
         _ => match lower.strip_prefix("decimal").map(str::trim_start) {
             Some(size) if size.is_empty() || size.starts_with('(') => decimal(size).ok_or_else(|| {
                 invalid(format!(
-                    "`{spelling}` needs 1 to 76 digits in all, then how many of them are decimals, as in `decimal(18,2)`"
+                    "`{spelling}` needs 1 to 76 digits in all, then how many are decimals, as in `decimal(18,2)`"
                 ))
             })?,
             _ => {

@@ -182,3 +182,13 @@ fn type_names_are_read_and_suggested() {
         assert!(message.contains(hint) && message.contains("`x`"), "{message}");
     }
 }
+
+#[test]
+fn text_that_is_not_utf8_makes_no_array() {
+    for values in [&[&b"\xff"[..]][..], &[b"\xc3", b"\xa9"]] {
+        let mut column = column("string");
+        values.iter().for_each(|value| column.append_str(value));
+        assert!(column.finish().is_err());
+    }
+    assert_eq!(filled("string", &["\u{e9}", ""], &[]).as_string::<i32>().value(0), "\u{e9}");
+}

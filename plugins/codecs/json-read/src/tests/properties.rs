@@ -234,7 +234,7 @@ fn no_layout_depends_on_where_chunks_are_cut() {
         let records = generator.records(damaged);
         let file = match seed % 3 {
             0 => records.join(&b"\r\n"[..]),
-            1 => [b"[\n{},", &records.join(&[&b","[..], b",\n"][generator.rng.usize(..2)][..])[..], b"]"].concat(),
+            1 => [b"[\n{},", &records.join(&b",\n"[..generator.rng.usize(1..3)])[..], b"]"].concat(),
             _ => [&b"{\n}"[..], &records.join(&b'\n')].concat(),
         };
         let whole = read_chunks(&reader, &cut(&reader, &file, file.len())).unwrap();
