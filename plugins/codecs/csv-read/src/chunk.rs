@@ -1,0 +1,274 @@
+//! Takes one chunk through splitting and reading, and sets its bad records aside.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, new_null_array};
+use arrow_buffer::BooleanBufferBuilder;
+use arrow_schema::Field;
+use arrow_select::filter::FilterBuilder;
+use pipeyard_codec::scalar::{ScalarColumn, excerpt, type_name};
+use pipeyard_codec::{BadRecord, Decoded, Error, Result, TextChunk};
+
+use crate::column::{Column, Context, Misfit, Run};
+use crate::cut::{count_lines, trim_line_ends};
+use crate::evidence::{ColumnEvidence, CsvEvidence};
+use crate::head::NOT_UTF8;
+use crate::layout::{CsvLayout, position};
+use crate::plan::CsvPlan;
+use crate::split::{Flaw, Line, Splitter, unquote};
+use crate::{CsvReader, EmptyRows};
+
+/// A bad record's place in the chunk, and the cause.
+type Fault = (Range<usize>, String);
+
+/// Sorts a chunk's lines into records, empty rows and records that are bad under every plan.
+struct Records<'a> {
+    layout: &'a CsvLayout,
+    splitter: Splitter<'a>,
+    is_utf8: bool,
+    empty_rows: Option<EmptyRows>,
+    saw_empty_row: bool,
+    /// The first cell of each good row in this run.
+    firsts: Vec<u32>,
+    rows_before: usize,
+    faults: Vec<Fault>,
+}
+
+impl<'a> Records<'a> {
+    fn new(reader: &CsvReader, chunk: &'a TextChunk<CsvLayout>) -> Result<Self> {
+        if i32::try_from(chunk.text.len()).is_err() {
+            return Err(Error::Data(format!("line {}: a record is longer than 2 GiB", chunk.first_line)));
+        }
+        let text = trim_line_ends(&chunk.text);
+        Ok(Self {
+            layout: &chunk.layout,
+            splitter: Splitter::new(text, chunk.layout.delimiter),
+            is_utf8: simdutf8::basic::from_utf8(text).is_ok(),
+            empty_rows: reader.options.empty_rows,
+            saw_empty_row: false,
+            firsts: Vec::new(),
+            rows_before: 0,
+            faults: Vec::new(),
+        })
+    }
+
+    fn next_run(&mut self) -> Option<Run<'_>> {
+        self.rows_before += self.firsts.len();
+        self.firsts.clear();
+        if !self.splitter.next_run() {
+            return None;
+        }
+        let (text, width) = (self.splitter.text, self.layout.names.len());
+        let suspect = !self.is_utf8 || self.splitter.has_flaws();
+        let by_default = if width > 1 && self.layout.from_spreadsheet { EmptyRows::Skip } else { EmptyRows::Keep };
+        let keep_empty = self.empty_rows.unwrap_or(by_default) == EmptyRows::Keep;
+        for line in self.splitter.lines() {
+            let length = line.end - line.start;
+            let is_record = if length == 0 {
+                width == 1 && keep_empty && !(line.start > 0 && text[line.start - 1..].starts_with(b"\r\n"))
+            } else if line.width == width && length < width {
+                self.saw_empty_row = true;
+                keep_empty
+            } else if line.width == width && !suspect {
+                true
+            } else if let Some(cause) = self.fault(line) {
+                self.faults.push((line.start..line.end, cause));
+                false
+            } else {
+                line.width == width
+            };
+            if is_record {
+                self.firsts.push(line.first as u32);
+            }
+        }
+        Some(Run { splitter: &self.splitter, firsts: &self.firsts, rows_before: self.rows_before })
+    }
+
+    #[inline(never)]
+    fn fault(&self, line: Line) -> Option<String> {
+        let (splitter, names) = (&self.splitter, &self.layout.names);
+        let raw = &splitter.text[line.start..line.end];
+        let value_in = |column: usize| {
+            let value = excerpt(splitter.cell(line, column));
+            match names.get_index(column) {
+                Some(name) => format!("column `{}`: `{value}`", excerpt(name.as_bytes())),
+                None => format!("cell {}: `{value}`", column + 1),
+            }
+        };
+        if !self.is_utf8
+            && let Err(error) = simdutf8::compat::from_utf8(raw)
+        {
+            return Some(format!(
+                "{} {NOT_UTF8}",
+                value_in(splitter.column_at(line, line.start + error.valid_up_to()))
+            ));
+        }
+        if let Some((flaw, column)) = splitter.flaw(line) {
+            let problem = match flaw {
+                Flaw::TextAfterQuote => "has text after its closing quote",
+                Flaw::UnclosedQuote => "opens a quote that is never closed, so the rest of the file is in this record",
+            };
+            return Some(format!(
+                "{} {problem}. Quote the whole cell, and double each quote within it",
+                value_in(column)
+            ));
+        }
+        if line.width == names.len() || splitter.cells(line).all(|cell| cell.trim_ascii().is_empty()) {
+            return None;
+        }
+        let advice =
+            if line.width > names.len() { "Quote cells that hold the delimiter" } else { "Add the missing cells" };
+        Some(format!(
+            "the row has {} {} where {} expected: `{}`. {advice}, or set `delimiter` or `skipRows` if the header was misread",
+            line.width,
+            if line.width == 1 { "cell" } else { "cells" },
+            if names.len() == 1 { "1 is".into() } else { format!("{} are", names.len()) },
+            excerpt(raw),
+        ))
+    }
+
+    fn evidence<'c>(&self, columns: impl Iterator<Item = &'c Column>) -> CsvEvidence {
+        let mut seen = vec![ColumnEvidence::default(); self.layout.names.len()];
+        columns.for_each(|column| seen[column.index] = column.evidence.settled());
+        let undecided = self.saw_empty_row && self.empty_rows.is_none();
+        CsvEvidence {
+            names: self.layout.names.clone(),
+            columns: seen,
+            kept_empty_rows: undecided && !self.layout.from_spreadsheet,
+            skipped_empty_rows: undecided && self.layout.from_spreadsheet,
+        }
+    }
+}
+
+fn context<'a>(reader: &'a CsvReader, layout: &CsvLayout) -> Context<'a> {
+    Context { spellings: &reader.spellings, usual_mark: layout.usual_mark, scratch: Vec::new(), misfits: Vec::new() }
+}
+
+pub(crate) fn survey(reader: &CsvReader, chunk: &TextChunk<CsvLayout>) -> Result<CsvEvidence> {
+    let selected = chunk.layout.names.iter().enumerate().filter(|(_, name)| reader.selects(name));
+    let mut columns: Vec<_> = selected.map(|(index, name)| Column::new(index, reader.unseen_column(name))).collect();
+    let (mut records, mut context) = (Records::new(reader, chunk)?, context(reader, &chunk.layout));
+    while let Some(run) = records.next_run() {
+        if !run.firsts.is_empty() {
+            columns.iter_mut().for_each(|column| column.survey(&run, &mut context));
+        }
+    }
+    Ok(records.evidence(columns.iter()))
+}
+
+/// A column of the file, with its place in the plan and its values. One that the plan lacks has neither.
+struct Binding {
+    column: Column,
+    output: Option<(usize, ScalarColumn)>,
+}
+
+fn bind(reader: &CsvReader, plan: &CsvPlan, layout: &CsvLayout) -> Vec<Binding> {
+    let mut bindings = Vec::with_capacity(plan.columns.len());
+    for (index, name) in layout.names.iter().enumerate() {
+        if let Some(place) = position(&plan.names, name, bindings.len()) {
+            let output = ScalarColumn::new(plan.schema.field(place).data_type()).map(|output| (place, output));
+            bindings.push(Binding { column: Column::new(index, plan.columns[place]), output });
+        } else if reader.selects(name) {
+            bindings.push(Binding { column: Column::new(index, reader.unseen_column(name)), output: None });
+        }
+    }
+    bindings
+}
+
+pub(crate) fn decode(reader: &CsvReader, plan: &CsvPlan, chunk: &TextChunk<CsvLayout>) -> Result<Decoded<CsvEvidence>> {
+    let mut bindings = bind(reader, plan, &chunk.layout);
+    let (mut records, mut context) = (Records::new(reader, chunk)?, context(reader, &chunk.layout));
+    // By row, the first value that does not fit.
+    let (mut misfits, mut needs_survey) = (HashMap::<usize, Fault>::new(), false);
+    while let Some(run) = records.next_run() {
+        if run.firsts.is_empty() {
+            continue;
+        }
+        let rows = run.rows_before + run.firsts.len();
+        for Binding { column, output } in &mut bindings {
+            if let Some((_, output)) = output {
+                column.decode(&run, output, &mut context);
+                if run.rows_before == 0 && run.splitter.done < run.splitter.text.len() {
+                    output.pad_to(rows);
+                    output.reserve_times(1.05 * run.splitter.text.len() as f64 / run.splitter.done as f64);
+                }
+            } else {
+                column.survey(&run, &mut context);
+                column.refuse(&run, &mut context);
+            }
+            for (row, misfit) in context.misfits.drain(..) {
+                needs_survey |= misfit == Misfit::Unplanned || !column.is_declared();
+                misfits.entry(run.rows_before + row).or_insert_with(|| {
+                    let line = run.splitter.line_at(run.firsts[row] as usize, chunk.layout.names.len());
+                    let value = unquote(run.splitter.cell(line, column.index));
+                    let field = output.as_ref().map(|(place, _)| plan.schema.field(*place));
+                    let cause = explain(misfit, &chunk.layout.names[column.index], &value, field, column.is_declared());
+                    (line.start..line.end, cause)
+                });
+            }
+        }
+    }
+    let evidence = (!needs_survey).then(|| records.evidence(bindings.iter().map(|binding| &binding.column)));
+    let batch = assemble(plan, bindings, records.rows_before, &misfits)?;
+    records.faults.extend(misfits.into_values());
+    Ok(Decoded { batch, bad: locate(chunk, records.faults), evidence })
+}
+
+fn assemble(
+    plan: &CsvPlan,
+    bindings: Vec<Binding>,
+    rows: usize,
+    misfits: &HashMap<usize, Fault>,
+) -> Result<RecordBatch> {
+    let good_rows = rows - misfits.len();
+    let filter = (good_rows < rows).then(|| {
+        let mut good = BooleanBufferBuilder::new(rows);
+        good.append_n(rows, true);
+        misfits.keys().for_each(|row| good.set_bit(*row, false));
+        FilterBuilder::new(&BooleanArray::from(good.finish())).optimize().build()
+    });
+    let mut read: Vec<Option<ArrayRef>> = vec![None; plan.columns.len()];
+    for (place, mut output) in bindings.into_iter().filter_map(|binding| binding.output) {
+        output.pad_to(rows);
+        let array = output.finish()?;
+        read[place] = Some(if let Some(filter) = &filter { filter.filter(&array)? } else { array });
+    }
+    // The columns that this file lacks share their nulls, so a narrow file costs no more under a wide plan.
+    let mut nulls = HashMap::new();
+    let arrays = read.into_iter().zip(plan.schema.fields()).map(|(array, field)| {
+        let data_type = field.data_type();
+        array.unwrap_or_else(|| nulls.entry(data_type).or_insert_with(|| new_null_array(data_type, good_rows)).clone())
+    });
+    let options = RecordBatchOptions::new().with_row_count(Some(good_rows));
+    Ok(RecordBatch::try_new_with_options(plan.schema.clone(), arrays.collect(), &options)?)
+}
+
+fn locate(chunk: &TextChunk<CsvLayout>, mut faults: Vec<Fault>) -> Vec<BadRecord> {
+    faults.sort_unstable_by_key(|(place, _)| place.start);
+    let (mut line, mut counted) = (chunk.first_line, 0);
+    let located = faults.into_iter().map(|(place, cause)| {
+        line += count_lines(&chunk.text[std::mem::replace(&mut counted, place.start)..place.start]);
+        BadRecord { raw: chunk.text.slice(place), line, cause }
+    });
+    located.collect()
+}
+
+fn explain(misfit: Misfit, name: &str, value: &[u8], field: Option<&Field>, declared: bool) -> String {
+    let type_name = field.map(type_name).unwrap_or_default();
+    let problem = match misfit {
+        Misfit::Unplanned => "is in a column that the output does not have. Leave it out with `columns`".into(),
+        Misfit::DecimalMark => {
+            "has a decimal mark that the column leaves in doubt or contradicts. Set `decimalMark`".into()
+        }
+        Misfit::DateFormat => format!("cannot be read as one certain {type_name}. Describe it with `dateFormat`"),
+        Misfit::WrongType if declared => {
+            format!("does not fit {type_name}. Change the type in `schema`, or list the value in `nullValues`")
+        }
+        Misfit::WrongType => format!(
+            "does not fit {type_name}, the type of the earlier values. Give a type in `schema`, or list the value in \
+             `nullValues`"
+        ),
+    };
+    format!("column `{}`: `{}` {problem}", excerpt(name.as_bytes()), excerpt(value))
+}

@@ -1,0 +1,336 @@
+//! Reads one column of a run of rows: a tight loop for the usual spelling of its type, and one path for all others.
+
+use std::ops::Range;
+
+use arrow_schema::DataType;
+use pipeyard_codec::scalar::{Number, ScalarColumn, parse_bool, parse_date, parse_timestamp};
+use serde::de::IgnoredAny;
+
+use crate::DecimalMark::{self, Comma, Point};
+use crate::dates::{Day, Moment, Order, PerSeparator};
+use crate::evidence::{ColumnEvidence, MomentEvidence, kind};
+use crate::numbers::{self, Marking, dialect};
+use crate::plan::{ColumnPlan, Reading, Typing};
+use crate::split::{Splitter, between_quotes, undouble, unquote};
+use crate::values::{Spellings, Value};
+
+/// A decimal mark that matches nothing, as UTF-8 never has this byte.
+const NO_MARK: u8 = 0xFF;
+
+/// The good rows of one run.
+pub(crate) struct Run<'a> {
+    pub splitter: &'a Splitter<'a>,
+    /// Each row's first cell.
+    pub firsts: &'a [u32],
+    /// How many good rows the chunk had before these.
+    pub rows_before: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Misfit {
+    WrongType,
+    DecimalMark,
+    DateFormat,
+    Unplanned,
+}
+
+/// What the columns of one chunk share.
+pub(crate) struct Context<'a> {
+    pub spellings: &'a Spellings,
+    pub usual_mark: Option<DecimalMark>,
+    pub scratch: Vec<u8>,
+    /// The current column's values that do not fit, by their row in the run.
+    pub misfits: Vec<(usize, Misfit)>,
+}
+
+pub(crate) struct Column {
+    /// Its place in the file.
+    pub index: usize,
+    pub plan: ColumnPlan,
+    pub evidence: ColumnEvidence,
+}
+
+impl Column {
+    pub fn new(index: usize, plan: ColumnPlan) -> Self {
+        let evidence = if plan.typing == Typing::TextForGood { ColumnEvidence::text() } else { Default::default() };
+        Self { index, plan, evidence }
+    }
+
+    pub fn is_declared(&self) -> bool {
+        self.plan.typing == Typing::Declared
+    }
+
+    /// Gathers evidence, and keeps no values.
+    pub fn survey(&mut self, run: &Run, context: &mut Context) {
+        let wanted = match self.plan.reading {
+            _ if !self.is_declared() => !self.evidence.is_text_for_good(),
+            Reading::Number(_) => context.spellings.decimal_mark.is_none(),
+            Reading::Moment { formatted, .. } => !formatted,
+            _ => false,
+        };
+        if !wanted {
+            return;
+        }
+        self.note_examined();
+        let (text, spellings, declared) = (run.splitter.text, context.spellings, self.is_declared());
+        let dialect = dialect(context.usual_mark);
+        let known_mark = |evidence: &ColumnEvidence| {
+            spellings.decimal_mark.or(evidence.markings[dialect].mark(false)).map_or(NO_MARK, DecimalMark::byte)
+        };
+        let declared_number = declared && matches!(self.plan.reading, Reading::Number(_));
+        let (mut mark, iso) = (known_mark(&self.evidence), spellings.iso_comes_first());
+        for cell in run.splitter.column(run.firsts, self.index) {
+            let inner = between_quotes(text, &cell).unwrap_or(cell.clone());
+            if inner.is_empty() {
+                continue;
+            }
+            // Once the general path has shown the column's kind, its usual spelling adds only to sizes and ranges.
+            let (value, evidence) = (&text[inner.clone()], &mut self.evidence);
+            if spellings.is_listed_null(value) {
+                continue;
+            } else if evidence.kinds & kind::NUMBER != 0 || declared_number {
+                if let Some(number) = plain_number(text, inner, mark) {
+                    if !declared {
+                        evidence.numbers.observe(&number);
+                    }
+                    continue;
+                }
+            } else if evidence.kinds & kind::MOMENT != 0 && iso {
+                if let Some(days) = parse_date(value) {
+                    evidence.moments.observe_days(days);
+                    continue;
+                } else if let Some(timestamp) = parse_timestamp(value) {
+                    evidence.moments.observe_timestamp(timestamp, true);
+                    continue;
+                }
+            } else if evidence.kinds & kind::BOOL != 0 && parse_bool(value).is_some() {
+                continue;
+            }
+            if let Some(value) = spellings.trim(&unquote(&text[cell])) {
+                self.observe(value, spellings, context.usual_mark, &mut context.scratch);
+                if self.evidence.is_text_for_good() {
+                    return;
+                }
+                mark = known_mark(&self.evidence);
+            }
+        }
+    }
+
+    /// Reports every value of a column that the plan lacks.
+    pub fn refuse(&self, run: &Run, context: &mut Context) {
+        for (row, cell) in run.splitter.column(run.firsts, self.index).enumerate() {
+            if !cell.is_empty() && !context.spellings.is_listed_null(&unquote(&run.splitter.text[cell])) {
+                context.misfits.push((row, Misfit::Unplanned));
+            }
+        }
+    }
+
+    /// Appends the values to `output` and gathers evidence. Nulls at the end are left for `pad_to`.
+    pub fn decode(&mut self, run: &Run, output: &mut ScalarColumn, context: &mut Context) {
+        self.note_examined();
+        let (text, declared) = (run.splitter.text, self.is_declared());
+        match self.plan.reading {
+            Reading::Text => {
+                self.survey(run, context);
+                read_text(run, self.index, output, context.spellings);
+            }
+            Reading::Number(marks) => self.read_numbers(run, marks[dialect(context.usual_mark)], output, context),
+            Reading::Bool => self.read_cells(run, output, context, |cell, output| {
+                parse_bool(&text[cell]).is_some_and(|value| output.append_bool(value))
+            }),
+            Reading::Moment { .. } if context.spellings.iso_comes_first() => {
+                let mut seen = MomentEvidence::default();
+                if matches!(output.data_type(), DataType::Timestamp(..)) {
+                    self.read_cells(run, output, context, |cell, output| {
+                        let timestamp = parse_timestamp(&text[cell]);
+                        timestamp
+                            .inspect(|at| seen.observe_timestamp(*at, true))
+                            .is_some_and(|at| output.append_timestamp(at))
+                    });
+                } else {
+                    self.read_cells(run, output, context, |cell, output| {
+                        let days = parse_date(&text[cell]).inspect(|days| seen.observe_days(*days));
+                        days.is_some_and(|days| output.append_days(days))
+                    });
+                }
+                if !declared && seen != Default::default() {
+                    self.evidence.kinds |= kind::MOMENT;
+                    self.evidence.moments.merge(&seen);
+                }
+            }
+            _ => self.read_cells(run, output, context, |_, _| false),
+        }
+    }
+
+    fn read_numbers(&mut self, run: &Run, mark: Option<DecimalMark>, output: &mut ScalarColumn, context: &mut Context) {
+        let (text, usual) = (run.splitter.text, context.usual_mark);
+        let byte = mark.or(usual).map_or(NO_MARK, DecimalMark::byte);
+        let (mut seen, mut unproven) = (Default::default(), mark.is_none());
+        self.read_cells(
+            run,
+            output,
+            context,
+            #[inline(always)]
+            |cell, output| {
+                let Some(number) = plain_number(text, cell, byte) else { return false };
+                if unproven && !number.is_integer() {
+                    unproven = !number.text().contains(&byte);
+                }
+                output.append_observed(&number, &mut seen)
+            },
+        );
+        if let Some(usual) = usual.filter(|_| mark.is_none() && !unproven) {
+            self.evidence.markings[dialect(Some(usual))].add(Marking::Proves(usual));
+        }
+        if !self.is_declared() {
+            self.evidence.numbers.merge(&seen);
+        }
+    }
+
+    /// `usual` appends a value in its type's usual spelling, and returns whether it did.
+    #[inline(never)]
+    fn read_cells(
+        &mut self,
+        run: &Run,
+        output: &mut ScalarColumn,
+        context: &mut Context,
+        mut usual: impl FnMut(Range<usize>, &mut ScalarColumn) -> bool,
+    ) {
+        let (text, spellings) = (run.splitter.text, context.spellings);
+        let has_null_values = spellings.has_null_values();
+        for (row, cell) in run.splitter.column(run.firsts, self.index).enumerate() {
+            if cell.is_empty() {
+                continue;
+            }
+            let inner = between_quotes(text, &cell).unwrap_or(cell.clone());
+            if has_null_values && spellings.is_listed_null(&text[inner.clone()]) {
+                continue;
+            }
+            output.pad_to(run.rows_before + row);
+            if !usual(inner, output)
+                && let Err(misfit) = self.read_unusual(&text[cell], output, context)
+            {
+                context.misfits.push((row, misfit));
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn read_unusual(&mut self, cell: &[u8], output: &mut ScalarColumn, context: &mut Context) -> Result<(), Misfit> {
+        let (spellings, declared) = (context.spellings, self.is_declared());
+        let unquoted = unquote(cell);
+        let Some(text) = spellings.trim(&unquoted) else { return Ok(()) };
+        let fits = match (self.plan.reading, self.observe(text, spellings, context.usual_mark, &mut context.scratch)) {
+            (Reading::Number(marks), Value::Number(marking, _)) => {
+                let mark = marks[dialect(context.usual_mark)].or(marking.own_mark(declared));
+                let number = mark.and_then(|mark| numbers::read(text, mark, &mut context.scratch));
+                let number = number.ok_or(Misfit::DecimalMark)?;
+                (declared || number.is_plain()) && output.append_number(&number)
+            }
+            (Reading::Moment { orders, formatted }, Value::Moment(moment) | Value::Number(_, Some(moment))) => {
+                let days = resolve(&moment, orders, formatted).ok_or(Misfit::DateFormat)?;
+                let timestamp = moment.on(days);
+                let midnight = !timestamp.zoned && timestamp.nanos == 0 && timestamp.seconds % 86_400 == 0;
+                output.append_timestamp(timestamp)
+                    || (midnight && output.append_days((timestamp.seconds / 86_400) as i32))
+            }
+            (Reading::Moment { .. }, _) if declared => return Err(Misfit::DateFormat),
+            (Reading::Json, _) => serde_json::from_slice::<IgnoredAny>(text).is_ok() && output.append_text(text, b'.'),
+            (Reading::Number(_), Value::NonFinite) | (Reading::Bool, Value::Bool) => output.append_text(text, b'.'),
+            (Reading::Bool | Reading::Other, _) => declared && output.append_text(text, b'.'),
+            _ => false,
+        };
+        if fits { Ok(()) } else { Err(Misfit::WrongType) }
+    }
+
+    fn note_examined(&mut self) {
+        if !self.is_declared() {
+            self.evidence.kinds |= kind::EXAMINED;
+        }
+    }
+
+    /// Adds one trimmed value of any spelling to the evidence, and says what it is.
+    fn observe(
+        &mut self,
+        text: &[u8],
+        spellings: &Spellings,
+        usual: Option<DecimalMark>,
+        scratch: &mut Vec<u8>,
+    ) -> Value {
+        let (declared, evidence) = (self.is_declared(), &mut self.evidence);
+        let value = spellings.classify(text, usual, scratch);
+        if declared {
+            match (self.plan.reading, value) {
+                (Reading::Number(_), Value::Number(marking, _)) => evidence.markings[dialect(usual)].add(marking),
+                (Reading::Moment { formatted: false, .. }, Value::Moment(moment)) => {
+                    evidence.moments.observe_order(&moment)
+                }
+                _ => {}
+            }
+            return value;
+        }
+        evidence.kinds |= match value {
+            Value::Bool => kind::BOOL,
+            Value::NonFinite => kind::NON_FINITE,
+            Value::Text => kind::TEXT,
+            Value::Moment(moment) => {
+                evidence.moments.observe(&moment);
+                kind::MOMENT
+            }
+            Value::Number(marking, moment) => {
+                let (known, mark) = match marking {
+                    Marking::FractionUnder(_) => (&text[..text.len() - 4], Point),
+                    _ => (text, spellings.decimal_mark.or(marking.own_mark(true)).unwrap_or(Comma)),
+                };
+                let number = numbers::read(known, mark, scratch).filter(Number::is_plain);
+                number.inspect(|number| evidence.numbers.observe(number));
+                moment.inspect(|moment| evidence.moments.observe(moment));
+                evidence.markings[dialect(usual)].add(marking);
+                match (number, moment) {
+                    (Some(_), Some(_)) => kind::NUMBER_OR_MOMENT,
+                    (Some(_), None) => kind::NUMBER,
+                    (None, Some(_)) => kind::MOMENT,
+                    (None, None) => kind::TEXT,
+                }
+            }
+        };
+        value
+    }
+}
+
+/// The number that is all of `cell`, if it is spelled as JSON would allow. Reading past the cell lets short numbers be
+/// read a word at a time.
+#[inline(always)]
+fn plain_number(text: &[u8], cell: Range<usize>, mark: u8) -> Option<Number<'_>> {
+    Number::scan(&text[cell.start..], mark).filter(|number| number.text().len() == cell.len() && number.is_plain())
+}
+
+fn resolve(moment: &Moment, orders: PerSeparator<Option<Order>>, formatted: bool) -> Option<i32> {
+    match moment.day {
+        Day::Evident(days) | Day::Formatted(days) => Some(days),
+        Day::Ordered { day_first, month_first, .. } if day_first == month_first => day_first,
+        Day::Ordered { separator, day_first, month_first } if !formatted => match orders[separator] {
+            Some(Order::DayFirst) => day_first,
+            Some(Order::MonthFirst) => month_first,
+            None => day_first.xor(month_first),
+        },
+        _ => None,
+    }
+}
+
+#[inline(never)]
+fn read_text(run: &Run, index: usize, output: &mut ScalarColumn, spellings: &Spellings) {
+    let (text, has_null_values) = (run.splitter.text, spellings.has_null_values());
+    for (row, cell) in run.splitter.column(run.firsts, index).enumerate() {
+        if cell.is_empty() || (has_null_values && spellings.is_listed_null(&unquote(&text[cell.clone()]))) {
+            continue;
+        }
+        output.pad_to(run.rows_before + row);
+        match between_quotes(text, &cell) {
+            Some(inner) if run.splitter.has_doubled_quotes => {
+                output.append_with(|buffer| undouble(&text[inner], buffer))
+            }
+            inner => output.append_slice(text, inner.unwrap_or(cell)),
+        }
+    }
+}

@@ -1,0 +1,51 @@
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use serde::{Deserialize, Serialize};
+
+use crate::DecimalMark;
+
+/// Column names in order. A file's layout, its chunks' evidence and the plan made from that all share one.
+pub(crate) type Names = Arc<IndexSet<String>>;
+
+/// How one file is written.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct CsvLayout {
+    pub(crate) names: Names,
+    /// [`NO_DELIMITER`](crate::scan::NO_DELIMITER) in a file of one column.
+    pub(crate) delimiter: u8,
+    /// The decimal mark that this dialect makes likely enough to settle a value such as `1.234`.
+    pub(crate) usual_mark: Option<DecimalMark>,
+    /// Whether a row of only delimiters is a spreadsheet's empty row and not a record of nulls.
+    pub(crate) from_spreadsheet: bool,
+}
+
+/// Where `name` is in `names`, which is most often at `guess`.
+pub(crate) fn position(names: &IndexSet<String>, name: &str, guess: usize) -> Option<usize> {
+    if names.get_index(guess).is_some_and(|there| there == name) { Some(guess) } else { names.get_index_of(name) }
+}
+
+/// Calls an empty name `column_3` and a repeated one `price_2`, never taking a name that the header has itself.
+pub(crate) fn unique_names(header: &[impl AsRef<str>]) -> IndexSet<String> {
+    let mut names = IndexSet::with_capacity(header.len());
+    let mut given: Option<HashSet<&str>> = None;
+    let mut copies = HashMap::new();
+    for (index, name) in header.iter().map(AsRef::as_ref).enumerate() {
+        let is_blank = name.trim().is_empty();
+        if !is_blank && names.insert(name.to_owned()) {
+            continue;
+        }
+        let given = given.get_or_insert_with(|| header.iter().map(AsRef::as_ref).collect());
+        let stem = if is_blank { format!("column_{}", index + 1) } else { name.to_owned() };
+        let copy = copies.entry(stem.clone()).or_insert(1_usize);
+        let mut candidate = stem.clone();
+        while given.contains(candidate.as_str()) || names.contains(&candidate) {
+            *copy += 1;
+            candidate = format!("{stem}_{copy}");
+        }
+        names.insert(candidate);
+    }
+    names
+}

@@ -1,0 +1,194 @@
+use std::collections::HashSet;
+
+use arrow_schema::{DataType, Field, SchemaRef};
+use indexmap::{IndexMap, IndexSet};
+use pipeyard_codec::scalar::{ScalarColumn, excerpt, nearest_name, parse_field};
+use pipeyard_codec::{Decoded, Decoder, Error, Head, Result, Selection, TextChunk, TextFormat};
+
+use crate::evidence::{ColumnEvidence, Doubt, kind};
+use crate::plan::ColumnPlan;
+use crate::values::Spellings;
+use crate::{CsvEvidence, CsvLayout, CsvPlan, CsvReadOptions, chunk, cut, head};
+
+/// Reads CSV as people save it, without changing a value.
+#[derive(Debug)]
+pub struct CsvReader {
+    pub(crate) options: CsvReadOptions,
+    pub(crate) spellings: Spellings,
+    declared: IndexMap<String, Field>,
+    columns: Option<IndexSet<String>>,
+    used: Option<HashSet<String>>,
+}
+
+impl CsvReader {
+    pub fn new(options: &CsvReadOptions, selection: Selection) -> Result<Self> {
+        if let Some(delimiter) = options.delimiter.filter(|delimiter| !head::is_delimiter(*delimiter)) {
+            let message = format!(
+                "{delimiter:?} cannot be the delimiter: use an ASCII character other than a letter, a digit, a double \
+                 quote or a line end"
+            );
+            return Err(Error::Option { name: "delimiter", message });
+        }
+        let declared =
+            options.schema.iter().map(|(name, spelling)| Ok((name.clone(), declared_field(name, spelling)?)));
+        Ok(Self {
+            options: options.clone(),
+            spellings: Spellings::new(options)?,
+            declared: declared.collect::<Result<_>>()?,
+            columns: selection.columns.map(distinct).transpose()?,
+            used: selection.used.map(HashSet::from_iter),
+        })
+    }
+
+    pub(crate) fn selects(&self, name: &str) -> bool {
+        self.columns.as_ref().is_none_or(|columns| columns.contains(name))
+            && self.used.as_ref().is_none_or(|used| used.contains(name))
+    }
+
+    fn is_inferred(&self, name: &str) -> bool {
+        self.options.infer_types && !self.declared.contains_key(name)
+    }
+
+    fn plan_column(&self, name: &str, evidence: &ColumnEvidence) -> (Field, ColumnPlan) {
+        let field = self.declared.get(name).cloned().unwrap_or_else(|| {
+            let inferred = evidence.data_type().ok().filter(|_| self.options.infer_types);
+            Field::new(name, inferred.unwrap_or(DataType::Utf8), true)
+        });
+        let plan = ColumnPlan::new(&field, !self.is_inferred(name), evidence, &self.spellings);
+        (field, plan)
+    }
+
+    /// The plan of a column of which nothing is known yet.
+    pub(crate) fn unseen_column(&self, name: &str) -> ColumnPlan {
+        self.plan_column(name, &ColumnEvidence::default()).1
+    }
+}
+
+fn declared_field(name: &str, spelling: &str) -> Result<Field> {
+    let field = parse_field(name, spelling)?;
+    if ScalarColumn::new(field.data_type()).is_none() {
+        let message = format!("column `{name}`: a CSV cell cannot be read as `{spelling}`. Use `string` or `json`");
+        return Err(Error::Option { name: "schema", message });
+    }
+    Ok(field)
+}
+
+fn distinct(columns: Vec<String>) -> Result<IndexSet<String>> {
+    let mut distinct = IndexSet::new();
+    match columns.into_iter().find(|name| !distinct.insert(name.clone())) {
+        Some(name) => Err(Error::Option { name: "columns", message: format!("`{name}` is listed twice") }),
+        None => Ok(distinct),
+    }
+}
+
+fn unknown_column(option: &'static str, name: &str, names: &IndexSet<String>) -> Error {
+    const LISTED: usize = 10;
+    let hint = match nearest_name(name, names.iter().map(String::as_str)) {
+        Some(nearest) => format!("Did you mean `{}`?", excerpt(nearest.as_bytes())),
+        None => {
+            let first: Vec<_> =
+                names.iter().take(LISTED).map(|name| format!("`{}`", excerpt(name.as_bytes()))).collect();
+            format!("It has {}{}", first.join(", "), if names.len() > LISTED { " and more" } else { "" })
+        }
+    };
+    Error::Option { name: option, message: format!("the input has no column `{name}`. {hint}") }
+}
+
+fn remark(name: &str, doubt: Doubt) -> String {
+    let reason = match doubt {
+        Doubt::DecimalMark => {
+            "its values do not show one decimal mark, as `1.234` may be a thousand. Set `decimalMark` to `.` or `,` to \
+             read them as numbers"
+        }
+        Doubt::DayOrMonthFirst => {
+            "its dates do not show whether the day or the month is first. Set `dateFormat`, such as `%d/%m/%Y`, to read \
+             them as dates"
+        }
+        Doubt::TwoDigitYear => {
+            "its dates have two-digit years. Set `dateFormat`, such as `%m/%d/%y`, to read them as 1969 to 2068"
+        }
+    };
+    format!("column `{}` stays text: {reason}", excerpt(name.as_bytes()))
+}
+
+impl Decoder for CsvReader {
+    type Chunk = TextChunk<CsvLayout>;
+    type Evidence = CsvEvidence;
+    type Plan = CsvPlan;
+
+    fn survey(&self, chunk: &Self::Chunk) -> Result<CsvEvidence> {
+        chunk::survey(self, chunk)
+    }
+
+    fn merge(&self, evidence: &mut CsvEvidence, next: &CsvEvidence) -> bool {
+        evidence.merge(next, |_| true)
+    }
+
+    /// A column that has shown only nulls has a type already: it went out as text, which holds whatever comes.
+    fn add_new_fields(&self, evidence: &mut CsvEvidence, next: &CsvEvidence) -> bool {
+        evidence.merge(next, |column| column.kinds & kind::EXAMINED == 0)
+    }
+
+    fn plan(&self, evidence: &CsvEvidence) -> Result<CsvPlan> {
+        if evidence.names.len() > self.options.max_columns {
+            let problem = head::too_many_columns(evidence.names.len(), self.options.max_columns);
+            return Err(Error::Data(format!("in all files together {problem}")));
+        }
+        let names = self.columns.as_ref().unwrap_or(&evidence.names).iter().filter(|name| self.selects(name));
+        let columns = names.map(|name| {
+            let seen = evidence.names.get_index_of(name).and_then(|index| evidence.columns.get(index));
+            self.plan_column(name, &seen.copied().unwrap_or_default())
+        });
+        Ok(CsvPlan::new(columns.collect()))
+    }
+
+    fn schema(&self, plan: &CsvPlan) -> SchemaRef {
+        plan.schema.clone()
+    }
+
+    fn review(&self, evidence: &CsvEvidence) -> Result<Vec<String>> {
+        let names = &evidence.names;
+        let listed = self.columns.iter().flatten().map(|name| ("columns", name));
+        let mut listed = listed.chain(self.declared.keys().map(|name| ("schema", name)));
+        // Input without any header, such as an empty file, contradicts no name.
+        if let Some((option, name)) = listed.find(|(_, name)| !names.is_empty() && !names.contains(*name)) {
+            return Err(unknown_column(option, name, names));
+        }
+        let inferred =
+            names.iter().zip(&evidence.columns).filter(|(name, _)| self.selects(name) && self.is_inferred(name));
+        let mut remarks: Vec<_> =
+            inferred.filter_map(|(name, seen)| Some(remark(name, seen.data_type().err()?))).collect();
+        if evidence.kept_empty_rows {
+            remarks.push(
+                "rows of only delimiters were read as records of nulls. Set `emptyRows` to `skip` to drop them".into(),
+            );
+        }
+        if evidence.skipped_empty_rows {
+            remarks.push(
+                "rows of only delimiters were passed over. Set `emptyRows` to `keep` to read them as nulls".into(),
+            );
+        }
+        Ok(remarks)
+    }
+
+    fn decode(&self, plan: &CsvPlan, chunk: &Self::Chunk) -> Result<Decoded<CsvEvidence>> {
+        chunk::decode(self, plan, chunk)
+    }
+}
+
+impl TextFormat for CsvReader {
+    type Layout = CsvLayout;
+
+    fn head(&self, name: &str, top: &[u8], complete: bool) -> Result<Option<Head<CsvLayout>>> {
+        head::read(&self.options, name, top, complete)
+    }
+
+    fn whole_records(&self, layout: &CsvLayout, text: &[u8]) -> usize {
+        let whole = if layout.names.len() == 1 { cut::whole_values } else { cut::whole_records };
+        whole(text, layout.delimiter)
+    }
+
+    fn count_lines(&self, _: &CsvLayout, text: &[u8]) -> u64 {
+        cut::count_lines(text)
+    }
+}
