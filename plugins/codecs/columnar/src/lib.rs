@@ -5,6 +5,7 @@ mod file;
 mod guard;
 mod ipc;
 mod options;
+mod packing;
 mod parquet_read;
 mod parquet_write;
 mod reader;

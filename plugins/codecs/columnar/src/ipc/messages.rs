@@ -145,6 +145,12 @@ impl Messages {
                 while word == Some([0; 4]) {
                     word = self.input.word()?;
                 }
+                if word.is_some_and(|word| word != CONTINUATION) {
+                    // Polars writes the leading schema without its length.
+                    return Err(data_error(
+                        "this file can only be read from its end; give its path, or pipe the stream format",
+                    ));
+                }
             }
         }
         // Early writers left the continuation mark out.

@@ -1,8 +1,11 @@
 //! Cuts a Parquet file into runs of rows, which workers decode side by side.
 
+mod large_pages;
 mod pages;
+mod repair;
 mod row_group;
 mod schema;
+mod snappy;
 
 use std::sync::Arc;
 

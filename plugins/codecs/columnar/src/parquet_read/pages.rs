@@ -10,6 +10,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use parquet::{
     arrow::arrow_reader::RowGroups,
+    basic::Encoding,
     column::page::{PageIterator, PageReader},
     errors::ParquetError,
     file::{
@@ -19,7 +20,10 @@ use parquet::{
 };
 use pipeyard_codec::Result;
 
-use super::Source;
+use super::{
+    Source,
+    large_pages::{LARGE_PAGE_BYTES, LargePages},
+};
 use crate::{guard::data_error, window::Window};
 
 /// The read-ahead of all of a row group's columns together.
@@ -81,8 +85,14 @@ impl RowGroups for Pages<'_> {
             offset: start,
             end,
         };
-        let pages = SerializedPageReader::new(Arc::new(bytes), column, self.num_rows(), None)?;
-        Ok(Box::new(OneColumnChunk(Some(Box::new(pages)))))
+        let may_be_large = column.dictionary_page_offset().is_none()
+            && column.uncompressed_size() >= LARGE_PAGE_BYTES as i64
+            && !column
+                .encodings()
+                .any(|encoding| matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY));
+        let pages =
+            if may_be_large { Box::new(LargePages::new(column.clone(), bytes)) } else { bytes.into_pages(column)? };
+        Ok(Box::new(OneColumnChunk(Some(pages))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
@@ -106,8 +116,9 @@ impl Iterator for OneColumnChunk {
 
 impl PageIterator for OneColumnChunk {}
 
+/// What is left of a column chunk, or a part of it.
 #[derive(Clone)]
-struct ColumnBytes {
+pub struct ColumnBytes {
     window: Arc<Mutex<Window>>,
     outage: Outage,
     offset: u64,
@@ -115,10 +126,36 @@ struct ColumnBytes {
 }
 
 impl ColumnBytes {
-    fn fetch(&self, offset: u64, length: usize) -> io::Result<Bytes> {
-        if offset.saturating_add(length as u64) > self.end {
-            return Err(io::Error::other("a page runs past the end of its column"));
+    /// Up to `length` of the next bytes.
+    pub fn peek(&self, length: usize) -> io::Result<Bytes> {
+        self.fetch(self.offset, length.min(self.end.saturating_sub(self.offset) as usize))
+    }
+
+    /// Takes the next `length` bytes, unread.
+    pub fn split_off(&mut self, length: usize) -> io::Result<Self> {
+        let head = Self { end: self.end_of(self.offset, length)?, ..self.clone() };
+        self.offset = head.end;
+        Ok(head)
+    }
+
+    pub fn into_pages(self, column: &ColumnChunkMetaData) -> Result<Box<dyn PageReader>, ParquetError> {
+        let mut rest = column.clone().into_builder();
+        if self.offset != column.byte_range().0 {
+            rest = rest
+                .set_data_page_offset(self.offset as i64)
+                .set_total_compressed_size((self.end - self.offset) as i64);
         }
+        // The row count serves only with a page index.
+        Ok(Box::new(SerializedPageReader::new(Arc::new(self), &rest.build()?, 0, None)?))
+    }
+
+    fn end_of(&self, offset: u64, length: usize) -> io::Result<u64> {
+        let end = offset.checked_add(length as u64).filter(|end| *end <= self.end);
+        end.ok_or_else(|| io::Error::other("a page runs past the end of its column"))
+    }
+
+    fn fetch(&self, offset: u64, length: usize) -> io::Result<Bytes> {
+        self.end_of(offset, length)?;
         self.window.lock().read(offset, length).map_err(|error| {
             let kind = error.kind();
             *self.outage.lock() = Some(error);
@@ -129,8 +166,7 @@ impl ColumnBytes {
 
 impl Read for ColumnBytes {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = buffer.len().min(self.end.saturating_sub(self.offset) as usize);
-        buffer[..length].copy_from_slice(&self.fetch(self.offset, length)?);
+        let length = self.peek(buffer.len())?.as_ref().read(buffer)?;
         self.offset += length as u64;
         Ok(length)
     }

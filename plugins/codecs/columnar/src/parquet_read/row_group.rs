@@ -24,6 +24,7 @@ use pipeyard_codec::{Error, Result};
 use super::{
     FORMAT, Source,
     pages::{Outage, Pages},
+    repair::repair,
 };
 use crate::{
     CHUNK_BYTES,
@@ -187,7 +188,8 @@ impl RowGroup {
                 cursor.next += 1;
                 if cursor.next > piece {
                     *slot = (cursor.next * self.piece_rows < self.rows).then_some(cursor);
-                    return Ok(batch);
+                    let columns = batch.columns().iter().map(repair).collect::<Result<_, _>>()?;
+                    return Ok(RecordBatch::try_new(batch.schema(), columns)?);
                 }
             }
         })

@@ -31,6 +31,14 @@ pub struct Columns {
     pub(super) leaves: Vec<Range<usize>>,
 }
 
+/// How a leaf is decoded.
+enum Form {
+    Stock,
+    TwelveBytes,
+    /// As a STRING, the one annotation under which the decoder checks for UTF-8.
+    Text,
+}
+
 impl Columns {
     pub fn of(metadata: &FileMetaData) -> Result<Self> {
         guarded(FORMAT, || Self::read(metadata).map_err(data_error))
@@ -42,19 +50,23 @@ impl Columns {
         let has_arrow_schema = pairs.into_iter().flatten().any(|pair| pair.key == ARROW_SCHEMA_META_KEY);
         let stock = parquet_to_arrow_schema(schema, pairs)?;
 
-        let mut as_bytes = Vec::new();
+        let mut forms = Vec::new();
         let fields = map_leaves(stock.fields(), |field| {
-            let leaf = schema.column(as_bytes.len());
-            let exact = exact_type(field.data_type(), &leaf, has_arrow_schema);
-            as_bytes.push(exact.is_some());
-            marked(field.clone().with_data_type(exact.unwrap_or_else(|| text_type(field.data_type(), &leaf))), &leaf)
+            let leaf = schema.column(forms.len());
+            let (form, data_type) = match exact_type(field.data_type(), &leaf, has_arrow_schema) {
+                Some(exact) => (Form::TwelveBytes, exact),
+                None => text_type(field.data_type(), &leaf)
+                    .map_or_else(|| (Form::Stock, field.data_type().clone()), |text| (Form::Text, text)),
+            };
+            forms.push(form);
+            marked(field.clone().with_data_type(data_type), &leaf)
         });
-        let mut flags = as_bytes.iter();
-        let stored_fields = map_leaves(&fields, |field| match flags.next() {
-            Some(true) => field.clone().with_data_type(DataType::FixedSizeBinary(12)),
+        let mut in_order = forms.iter();
+        let stored_fields = map_leaves(&fields, |field| match in_order.next() {
+            Some(Form::TwelveBytes) => field.clone().with_data_type(DataType::FixedSizeBinary(12)),
             _ => field.clone(),
         });
-        let stored_schema = SchemaDescriptor::new(stored_type(&schema.root_schema_ptr(), &mut as_bytes.iter())?);
+        let stored_schema = SchemaDescriptor::new(stored_type(&schema.root_schema_ptr(), &mut forms.iter())?);
 
         let mut leaves = vec![0..0; fields.len()];
         for leaf in 0..schema.num_columns() {
@@ -94,12 +106,12 @@ fn exact_type(stock: &DataType, leaf: &ColumnDescPtr, has_arrow_schema: bool) ->
     }
 }
 
-/// An ENUM is text by the format's definition.
-fn text_type(stock: &DataType, leaf: &ColumnDescPtr) -> DataType {
-    if *stock == DataType::Binary && leaf.converted_type() == ConvertedType::ENUM {
-        DataType::Utf8
-    } else {
-        stock.clone()
+/// The type of a leaf that holds text.
+fn text_type(stock: &DataType, leaf: &ColumnDescPtr) -> Option<DataType> {
+    match stock {
+        DataType::Binary if leaf.converted_type() == ConvertedType::ENUM => Some(DataType::Utf8),
+        DataType::Dictionary(_, values) => values.is_string().then(|| stock.clone()),
+        _ => stock.is_string().then(|| stock.clone()),
     }
 }
 
@@ -111,23 +123,27 @@ fn marked(field: Field, leaf: &ColumnDescPtr) -> Field {
     } else if *field.data_type() == DataType::FixedSizeBinary(16) && leaf.logical_type_ref() == Some(&LogicalType::Uuid)
     {
         metadata = metadata.with(EXTENSION_TYPE_NAME_KEY, Uuid::NAME);
+    } else if matches!(leaf.logical_type_ref(), Some(LogicalType::Time(time)) if time.is_adjusted_to_u_t_c) {
+        // Arrow's times have no zone. The parquet crate writes this key back as the annotation.
+        metadata = metadata.with("adjusted_to_utc", "");
     }
     field.with_metadata(metadata)
 }
 
-fn stored_type(node: &TypePtr, as_bytes: &mut std::slice::Iter<bool>) -> Result<TypePtr, ParquetError> {
+fn stored_type(node: &TypePtr, forms: &mut std::slice::Iter<Form>) -> Result<TypePtr, ParquetError> {
     let info = node.get_basic_info();
     let leaf = |physical| Type::primitive_type_builder(info.name(), physical).with_repetition(info.repetition());
     Ok(match &**node {
         Type::GroupType { basic_info, fields } => {
-            let fields = fields.iter().map(|field| stored_type(field, as_bytes)).collect::<Result<_, _>>()?;
+            let fields = fields.iter().map(|field| stored_type(field, forms)).collect::<Result<_, _>>()?;
             Arc::new(Type::GroupType { basic_info: basic_info.clone(), fields })
         }
-        _ if as_bytes.next() == Some(&true) => Arc::new(leaf(Physical::FIXED_LEN_BYTE_ARRAY).with_length(12).build()?),
-        // Only under this annotation does the decoder check that text is UTF-8.
-        _ if matches!(info.converted_type(), ConvertedType::ENUM | ConvertedType::JSON) => {
-            Arc::new(leaf(Physical::BYTE_ARRAY).with_logical_type(Some(LogicalType::String)).build()?)
-        }
-        _ => node.clone(),
+        Type::PrimitiveType { .. } => match forms.next() {
+            Some(Form::TwelveBytes) => Arc::new(leaf(Physical::FIXED_LEN_BYTE_ARRAY).with_length(12).build()?),
+            Some(Form::Text) => {
+                Arc::new(leaf(Physical::BYTE_ARRAY).with_logical_type(Some(LogicalType::String)).build()?)
+            }
+            _ => node.clone(),
+        },
     })
 }

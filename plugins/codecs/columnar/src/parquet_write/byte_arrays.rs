@@ -14,9 +14,8 @@ use super::{
     chunk::{ChunkWriter, fullest, gather, present_values, value_count},
     dictionary::{Dictionary, GOLDEN_RATIO, Key, estimate_distinct, mix, sample_places},
     levels::Piece,
-    packing::put_deltas,
 };
-use crate::guard::data_error;
+use crate::{guard::data_error, packing::put_deltas};
 
 const MAX_DICTIONARY_ENTRIES: usize = 1 << 17;
 /// Readers hold a dictionary whole.

@@ -22,9 +22,11 @@ use super::{
     compress::Compressor,
     levels::{DEFINED, Piece},
     numbers,
-    packing::{bit_width, put_hybrid, put_hybrid_bits, put_run},
 };
-use crate::guard::data_error;
+use crate::{
+    guard::data_error,
+    packing::{bit_width, put_hybrid, put_hybrid_bits, put_run, with_length},
+};
 
 /// A page ends with the piece that takes it past either of these.
 const PAGE_ENTRIES: usize = 1 << 15;
@@ -186,14 +188,6 @@ impl<'a> ChunkWriter<'a> {
             }
         });
     }
-}
-
-fn with_length(out: &mut Vec<u8>, put: impl FnOnce(&mut Vec<u8>)) {
-    let start = out.len();
-    out.extend_from_slice(&[0; 4]);
-    put(out);
-    let length = (out.len() - start - 4) as u32;
-    out[start..start + 4].copy_from_slice(&length.to_le_bytes());
 }
 
 pub fn value_count(pieces: &[Piece]) -> usize {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, Fields, Schema, TimeUnit, extension::*};
 use parquet::{
     arrow::{ARROW_SCHEMA_META_KEY, ArrowSchemaConverter, encode_arrow_schema, parquet_to_arrow_schema},
+    basic::ConvertedType,
     file::metadata::KeyValue,
     schema::types::{SchemaDescPtr, SchemaDescriptor},
 };
@@ -43,7 +44,8 @@ impl Layout {
         let pairs = vec![KeyValue::new(ARROW_SCHEMA_META_KEY.to_owned(), encoded)];
         // Readers refuse a file whose Arrow schema is nested too deep for them.
         let with = parquet_to_arrow_schema(&self.schema, Some(&pairs)).ok()?;
-        parquet_to_arrow_schema(&self.schema, None).is_ok_and(|without| without != with).then_some(pairs)
+        let has_interval = self.schema.columns().iter().any(|leaf| leaf.converted_type() == ConvertedType::INTERVAL);
+        (has_interval || parquet_to_arrow_schema(&self.schema, None).ok()? != with).then_some(pairs)
     }
 }
 

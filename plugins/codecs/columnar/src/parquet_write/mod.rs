@@ -11,7 +11,6 @@ mod footer;
 mod layout;
 mod levels;
 mod numbers;
-mod packing;
 
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::SchemaRef;

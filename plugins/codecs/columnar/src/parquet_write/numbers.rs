@@ -13,8 +13,8 @@ use super::{
     chunk::{ChunkWriter, fullest, gather, value_count},
     dictionary::{Dictionary, GOLDEN_RATIO, Key, estimate_distinct, sample_places},
     levels::Piece,
-    packing::{Integer, put_deltas},
 };
+use crate::packing::{Integer, put_deltas};
 
 const MAX_DICTIONARY_ENTRIES: usize = 1 << 17;
 

@@ -68,6 +68,9 @@ fn cast_fields(
     let (mut cast, mut faults) = (Vec::with_capacity(to.len()), Vec::new());
     for (field, place) in to.iter().zip(bind(to, from)) {
         let column = place.map_or_else(|| new_null_array(field.data_type(), rows), |place| columns[place].clone());
+        if let Some(from) = place.map(|place| &from[place]).filter(|from| lacks_mark(from, field)) {
+            note(&mut faults, blame_unmarked(&column, parent, from, field, &at.child(field.name())));
+        }
         if column.data_type() == field.data_type() && (field.is_nullable() || column.logical_null_count() == 0) {
             cast.push(column);
             continue;
@@ -83,6 +86,18 @@ fn cast_fields(
         note(&mut faults, blame(rows, |row| is_valid(nulls.as_ref(), row), &cause));
     }
     Ok(if faults.is_empty() { Ok(cast) } else { Err(faults) })
+}
+
+/// Plain text, say, must not pass for JSON.
+fn lacks_mark(from: &Field, to: &Field) -> bool {
+    to.extension_type_name().is_some_and(|mark| from.extension_type_name() != Some(mark))
+}
+
+fn blame_unmarked(array: &ArrayRef, parent: Option<&NullBuffer>, from: &Field, to: &Field, at: &Place) -> Vec<Fault> {
+    let (found, mark) = (from.data_type(), to.extension_type_name().unwrap_or_default());
+    let cause = format!("column `{}` is {found} here, which cannot be read as {mark}", at.path);
+    let nulls = NullBuffer::union(parent, array.logical_nulls().as_ref());
+    blame(array.len(), |row| is_valid(nulls.as_ref(), row), &cause)
 }
 
 /// Keeps the first fault of each row.
@@ -215,7 +230,9 @@ fn cast_list(array: &ArrayRef, item: &Arc<Field>, to: &DataType, at: &Place) -> 
         let fields = fields.iter().zip(names).map(|(field, name)| field.as_ref().clone().with_name(name.name()));
         items = Arc::new(StructArray::try_new(fields.collect(), pair, None)?);
     }
-    let items = match cast_field(&items, places.nulls(), item, at)? {
+    let from = item_field(array.data_type()).filter(|from| lacks_mark(from, item));
+    let unmarked = from.map(|from| blame_unmarked(&items, None, from, item, at)).filter(|faults| !faults.is_empty());
+    let items = match unmarked.map_or_else(|| cast_field(&items, places.nulls(), item, at), |faults| Ok(Err(faults)))? {
         Ok(items) => items,
         Err(faults) => {
             let owner = |fault: Fault| Fault { row: offsets.partition_point(|start| *start <= fault.row) - 1, ..fault };

@@ -53,6 +53,20 @@ fn put_varint(mut value: u64, out: &mut Vec<u8>) {
     out.push(value as u8);
 }
 
+pub fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
+    let length = 1 + bytes.iter().take(9).position(|byte| *byte < 0x80)?;
+    Some(bytes.split_off(..length)?.iter().rev().fold(0, |value, byte| value << 7 | u64::from(byte & 0x7f)))
+}
+
+/// Puts the length of what `put` appends before it.
+pub fn with_length(out: &mut Vec<u8>, put: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.extend_from_slice(&[0; 4]);
+    put(out);
+    let length = (out.len() - start - 4) as u32;
+    out[start..start + 4].copy_from_slice(&length.to_le_bytes());
+}
+
 fn put_zigzag(value: i64, out: &mut Vec<u8>) {
     put_varint(((value << 1) ^ (value >> 63)) as u64, out);
 }
@@ -156,6 +170,73 @@ pub fn put_hybrid_bits(bits: &[u8], count: usize, out: &mut Vec<u8>) {
             left = left.saturating_sub(8 * run.len());
         },
     );
+}
+
+/// Decodes levels from the hybrid encoding, some at a time.
+pub struct HybridReader {
+    bytes: Vec<u8>,
+    width: usize,
+    /// Where the next header starts.
+    next: usize,
+    /// The values that are left under the last header.
+    left: usize,
+    stretch: Stretch,
+}
+
+enum Stretch {
+    Run(u16),
+    Packed { bit: usize },
+}
+
+impl HybridReader {
+    pub fn new(bytes: Vec<u8>, width: usize) -> Self {
+        Self { bytes, width, next: 0, left: 0, stretch: Stretch::Run(0) }
+    }
+
+    /// `None` if there are fewer than `count`.
+    pub fn take(&mut self, count: usize) -> Option<Vec<u16>> {
+        let (mut levels, mask) = (Vec::with_capacity(count), (1 << self.width) - 1);
+        while levels.len() < count {
+            if self.left == 0 {
+                self.read_header()?;
+            }
+            let length = self.left.min(count - levels.len());
+            self.left -= length;
+            match &mut self.stretch {
+                Stretch::Run(level) => levels.resize(levels.len() + length, *level & mask as u16),
+                Stretch::Packed { bit } => {
+                    let (start, bytes) = (*bit, &self.bytes[..]);
+                    *bit += length * self.width;
+                    bytes.get(..bit.div_ceil(8))?;
+                    levels.extend((0..length).map(|place| {
+                        let bit = start + place * self.width;
+                        let word = bytes[bit / 8..].first_chunk().copied().unwrap_or_else(|| {
+                            std::array::from_fn(|place| bytes.get(bit / 8 + place).copied().unwrap_or(0))
+                        });
+                        (u32::from_le_bytes(word) >> (bit % 8) & mask) as u16
+                    }));
+                }
+            }
+        }
+        Some(levels)
+    }
+
+    fn read_header(&mut self) -> Option<()> {
+        let mut rest = self.bytes.get(self.next..)?;
+        let header = u32::try_from(take_varint(&mut rest)?).ok()? as usize;
+        let (start, count) = (self.bytes.len() - rest.len(), header >> 1);
+        (self.stretch, self.left, self.next) = if header & 1 == 1 {
+            (Stretch::Packed { bit: 8 * start }, 8 * count, start + count * self.width)
+        } else {
+            let level = rest.get(..self.width.div_ceil(8))?;
+            (
+                Stretch::Run(level.iter().rev().fold(0, |level, byte| level << 8 | u16::from(*byte))),
+                count,
+                start + level.len(),
+            )
+        };
+        Some(())
+    }
 }
 
 /// DELTA_BINARY_PACKED.
