@@ -115,7 +115,7 @@ fn text_type(stock: &DataType, leaf: &ColumnDescPtr) -> Option<DataType> {
     }
 }
 
-/// The parquet crate leaves these marks out when the file has an Arrow schema without them, or only the older annotation.
+/// The parquet crate leaves these marks out if the file's Arrow schema lacks them, or its annotation is the older one.
 fn marked(field: Field, leaf: &ColumnDescPtr) -> Field {
     let mut metadata = field.metadata().clone();
     if field.data_type().is_string() && leaf.converted_type() == ConvertedType::JSON {

@@ -56,7 +56,7 @@ fn add_below(old: &Field, new: &Field) -> FieldRef {
         (Null, other) if *other != Null => return typed_as(old, new),
         (Struct(old), Struct(new)) => Struct(add_new_fields(old, new)),
         (Map(..), Map(new, _)) => map_children(old.data_type(), |old| {
-            let mut pair = children(new).into_iter();
+            let mut pair = children(new).iter();
             let grown = |old: &Field| pair.next().map_or_else(|| old.clone(), |new| (*add_below(old, new)).clone());
             old.clone().with_data_type(map_children(old.data_type(), grown))
         }),
