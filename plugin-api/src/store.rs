@@ -29,7 +29,7 @@ interface! {
     /// The file at `url`, or `None` if there is none, or a folder.
     op::store::STAT => fn stat(url: &str) -> Option<Entry>;
     /// The files under a folder, down to `depth` levels (1 for its own), in any order; none if it is missing.
-    /// Each URL starts with `folder`. With `skip_hidden`, names below it that start with `.` or `_` are passed over.
+    /// Each URL starts with `folder`. With `skip_hidden`, names below it that start with `.` are passed over.
     op::store::LIST => fn list(folder: &str, depth: &Option<usize>, skip_hidden: &bool) -> Vec<Entry>;
     /// Reads must fail rather than mix this file with one that replaced it.
     op::store::OPEN => fn open(entry: &Entry) -> ReaderHandle;
@@ -65,8 +65,6 @@ interface! {
     /// Makes files appear, each atomically and durably. One that was already published is no error.
     /// Without `replace`, a different file in the way is.
     op::staging::PUBLISH => fn publish(urls: &[String], replace: &bool) -> ();
-    /// Removes one staged file.
-    op::staging::DISCARD => fn discard(url: &str) -> ();
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -95,6 +93,8 @@ pub struct Claim {
     /// Saved files must outlive this process.
     pub durable: bool,
     /// Staged files to keep, by URL, each as it was when its token was given. All else that this owner left goes.
-    /// A complete one may have been published already; any other that is missing or too short is an error.
+    /// One that is missing or too short is an error. A token stays good until a later one's checkpoint has committed.
     pub saved: BTreeMap<String, String>,
+    /// A crash fell while the complete ones were being published, so those may be gone from staging.
+    pub publishing: bool,
 }

@@ -69,7 +69,6 @@ pub mod staging {
     pub const APPEND: u32 = 1100;
     pub const SAVE: u32 = 1101;
     pub const PUBLISH: u32 = 1102;
-    pub const DISCARD: u32 = 1103;
 }
 
 pub mod format {

@@ -1,1 +1,54 @@
-//! Pipeyard's local store, file sources and file emitters.
+//! The `files` plugin: file formats as sources and emitters over any store, the local store, the JSON and raw message
+//! formats, and sample data. The codecs themselves are in `plugins/codecs`; this crate gives them files and positions.
+
+mod compression;
+mod emitter;
+mod hive;
+mod local;
+mod location;
+mod messages;
+mod samples;
+mod source;
+mod typer;
+
+use pipeyard_plugin::{Definition, Error, export_plugin};
+
+// Chunks are large and short-lived, and the system allocator would fault their pages in again each time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+export_plugin!(
+    "files",
+    [
+        source::definition::<source::Csv>(),
+        source::definition::<source::Jsonl>(),
+        source::definition::<source::Parquet>(),
+        source::definition::<source::Arrow>(),
+        emitter::definition::<emitter::Csv>(),
+        emitter::definition::<emitter::Jsonl>(),
+        emitter::definition::<emitter::Parquet>(),
+        emitter::definition::<emitter::Arrow>(),
+        Definition::store::<local::LocalStore>(),
+        Definition::format::<messages::JsonFormat>(),
+        Definition::format::<messages::RawFormat>(),
+        Definition::record_source::<samples::InlineSource>(),
+        Definition::record_source::<samples::GeneratorSource>(),
+        Definition::emitter::<samples::NullEmitter>(),
+    ]
+);
+
+/// A codec's error at a time when only the options can be at fault.
+fn options_error(error: pipeyard_codec::Error) -> Error {
+    match error {
+        pipeyard_codec::Error::Option { name, message } => Error::option(name, message),
+        other => data_error(other),
+    }
+}
+
+/// A codec's error during a run. A store's own error comes back whole.
+fn data_error(error: pipeyard_codec::Error) -> Error {
+    match error {
+        pipeyard_codec::Error::Io(error) => error.into(),
+        other => Error::new(other),
+    }
+}

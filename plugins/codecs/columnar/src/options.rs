@@ -6,7 +6,7 @@ use serde::Deserialize;
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ParquetWriteOptions {
-    /// How pages are compressed. A column that would not shrink is stored as it is.
+    /// How pages are compressed.
     pub compression: ParquetCompression,
     /// Higher is smaller and slower: 1 to 22 for `zstd` (3 by default), 1 to 9 for `gzip` (6 by default).
     pub compression_level: Option<i32>,

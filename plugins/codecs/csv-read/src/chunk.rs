@@ -10,7 +10,8 @@ use arrow_select::filter::FilterBuilder;
 use pipeyard_codec::scalar::{ScalarColumn, excerpt, type_name};
 use pipeyard_codec::{BadRecord, Decoded, Error, Result, TextChunk};
 
-use crate::column::{Column, Context, Misfit, Run};
+use crate::cells::Run;
+use crate::column::{Column, Context, Misfit};
 use crate::cut::{count_lines, trim_line_ends};
 use crate::evidence::{ColumnEvidence, CsvEvidence};
 use crate::head::NOT_UTF8;
@@ -149,9 +150,12 @@ pub(crate) fn survey(reader: &CsvReader, chunk: &TextChunk<CsvLayout>) -> Result
     let selected = chunk.layout.names.iter().enumerate().filter(|(_, name)| reader.selects(name));
     let mut columns: Vec<_> = selected.map(|(index, name)| Column::new(index, reader.unseen_column(name))).collect();
     let (mut records, mut context) = (Records::new(reader, chunk)?, context(reader, &chunk.layout));
+    let mut room = Vec::new();
     while let Some(run) = records.next_run() {
-        if !run.firsts.is_empty() {
-            columns.iter_mut().for_each(|column| column.survey(&run, &mut context));
+        for column in
+            columns.iter_mut().filter(|column| !run.firsts.is_empty() && column.wants_survey(&reader.spellings))
+        {
+            column.survey(&run.gather(column.index, &reader.spellings, &mut room), &mut context);
         }
     }
     Ok(records.evidence(columns.iter()))
@@ -179,6 +183,7 @@ fn bind(reader: &CsvReader, plan: &CsvPlan, layout: &CsvLayout) -> Vec<Binding> 
 pub(crate) fn decode(reader: &CsvReader, plan: &CsvPlan, chunk: &TextChunk<CsvLayout>) -> Result<Decoded<CsvEvidence>> {
     let mut bindings = bind(reader, plan, &chunk.layout);
     let (mut records, mut context) = (Records::new(reader, chunk)?, context(reader, &chunk.layout));
+    let mut room = Vec::new();
     // By row, the first value that does not fit.
     let (mut misfits, mut needs_survey) = (HashMap::<usize, Fault>::new(), false);
     while let Some(run) = records.next_run() {
@@ -187,20 +192,22 @@ pub(crate) fn decode(reader: &CsvReader, plan: &CsvPlan, chunk: &TextChunk<CsvLa
         }
         let rows = run.rows_before + run.firsts.len();
         for Binding { column, output } in &mut bindings {
+            let cells = run.gather(column.index, &reader.spellings, &mut room);
             if let Some((_, output)) = output {
-                column.decode(&run, output, &mut context);
+                column.decode(&cells, output, &mut context);
                 if run.rows_before == 0 && run.splitter.done < run.splitter.text.len() {
                     output.pad_to(rows);
                     output.reserve_times(1.05 * run.splitter.text.len() as f64 / run.splitter.done as f64);
                 }
             } else {
-                column.survey(&run, &mut context);
-                column.refuse(&run, &mut context);
+                column.survey(&cells, &mut context);
+                context.misfits.extend(cells.iter().map(|(row, _)| (row, Misfit::Unplanned)));
             }
             for (row, misfit) in context.misfits.drain(..) {
                 needs_survey |= misfit == Misfit::Unplanned || !column.is_declared();
-                misfits.entry(run.rows_before + row).or_insert_with(|| {
-                    let line = run.splitter.line_at(run.firsts[row] as usize, chunk.layout.names.len());
+                misfits.entry(row).or_insert_with(|| {
+                    let line =
+                        run.splitter.line_at(run.firsts[row - run.rows_before] as usize, chunk.layout.names.len());
                     let value = unquote(run.splitter.cell(line, column.index));
                     let field = output.as_ref().map(|(place, _)| plan.schema.field(*place));
                     let cause = explain(misfit, &chunk.layout.names[column.index], &value, field, column.is_declared());

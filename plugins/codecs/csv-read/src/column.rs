@@ -7,24 +7,16 @@ use pipeyard_codec::scalar::{Number, ScalarColumn, parse_bool, parse_date, parse
 use serde::de::IgnoredAny;
 
 use crate::DecimalMark::{self, Comma, Point};
+use crate::cells::Cells;
 use crate::dates::{Day, Moment, Order, PerSeparator};
 use crate::evidence::{ColumnEvidence, MomentEvidence, kind};
 use crate::numbers::{self, Marking, dialect};
 use crate::plan::{ColumnPlan, Reading, Typing};
-use crate::split::{Splitter, between_quotes, undouble, unquote};
+use crate::split::{between_quotes, undouble, unquote};
 use crate::values::{Spellings, Value};
 
 /// A decimal mark that matches nothing, as UTF-8 never has this byte.
 const NO_MARK: u8 = 0xFF;
-
-/// The good rows of one run.
-pub(crate) struct Run<'a> {
-    pub splitter: &'a Splitter<'a>,
-    /// Each row's first cell.
-    pub firsts: &'a [u32],
-    /// How many good rows the chunk had before these.
-    pub rows_before: usize,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Misfit {
@@ -39,7 +31,7 @@ pub(crate) struct Context<'a> {
     pub spellings: &'a Spellings,
     pub usual_mark: Option<DecimalMark>,
     pub scratch: Vec<u8>,
-    /// The current column's values that do not fit, by their row in the run.
+    /// The current column's values that do not fit, by their row.
     pub misfits: Vec<(usize, Misfit)>,
 }
 
@@ -60,39 +52,46 @@ impl Column {
         self.plan.typing == Typing::Declared
     }
 
-    /// Gathers evidence, and keeps no values.
-    pub fn survey(&mut self, run: &Run, context: &mut Context) {
-        let wanted = match self.plan.reading {
+    /// Whether more values could add to the evidence.
+    pub fn wants_survey(&self, spellings: &Spellings) -> bool {
+        match self.plan.reading {
             _ if !self.is_declared() => !self.evidence.is_text_for_good(),
-            Reading::Number(_) => context.spellings.decimal_mark.is_none(),
+            Reading::Number(_) => spellings.decimal_mark.is_none(),
             Reading::Moment { formatted, .. } => !formatted,
             _ => false,
-        };
-        if !wanted {
+        }
+    }
+
+    /// Gathers evidence, and keeps no values.
+    pub fn survey(&mut self, cells: &Cells, context: &mut Context) {
+        if !self.wants_survey(context.spellings) {
             return;
         }
         self.note_examined();
-        let (text, spellings, declared) = (run.splitter.text, context.spellings, self.is_declared());
+        let (text, spellings, declared) = (cells.text, context.spellings, self.is_declared());
         let dialect = dialect(context.usual_mark);
         let known_mark = |evidence: &ColumnEvidence| {
             spellings.decimal_mark.or(evidence.markings[dialect].mark(false)).map_or(NO_MARK, DecimalMark::byte)
         };
         let declared_number = declared && matches!(self.plan.reading, Reading::Number(_));
         let (mut mark, iso) = (known_mark(&self.evidence), spellings.iso_comes_first());
-        for cell in run.splitter.column(run.firsts, self.index) {
+        for (_, cell) in cells.iter() {
             let inner = between_quotes(text, &cell).unwrap_or(cell.clone());
-            if inner.is_empty() {
-                continue;
-            }
             // Once the general path has shown the column's kind, its usual spelling adds only to sizes and ranges.
             let (value, evidence) = (&text[inner.clone()], &mut self.evidence);
-            if spellings.is_listed_null(value) {
-                continue;
-            } else if evidence.kinds & kind::NUMBER != 0 || declared_number {
-                if let Some(number) = plain_number(text, inner, mark) {
-                    if !declared {
-                        evidence.numbers.observe(&number);
-                    }
+            if evidence.kinds & kind::NUMBER != 0 || declared_number {
+                if take_plain_number(
+                    text,
+                    inner,
+                    mark,
+                    #[inline(always)]
+                    |number| {
+                        if !declared {
+                            evidence.numbers.observe(number);
+                        }
+                        true
+                    },
+                ) {
                     continue;
                 }
             } else if evidence.kinds & kind::MOMENT != 0 && iso {
@@ -116,39 +115,30 @@ impl Column {
         }
     }
 
-    /// Reports every value of a column that the plan lacks.
-    pub fn refuse(&self, run: &Run, context: &mut Context) {
-        for (row, cell) in run.splitter.column(run.firsts, self.index).enumerate() {
-            if !cell.is_empty() && !context.spellings.is_listed_null(&unquote(&run.splitter.text[cell])) {
-                context.misfits.push((row, Misfit::Unplanned));
-            }
-        }
-    }
-
     /// Appends the values to `output` and gathers evidence. Nulls at the end are left for `pad_to`.
-    pub fn decode(&mut self, run: &Run, output: &mut ScalarColumn, context: &mut Context) {
+    pub fn decode(&mut self, cells: &Cells, output: &mut ScalarColumn, context: &mut Context) {
         self.note_examined();
-        let (text, declared) = (run.splitter.text, self.is_declared());
+        let (text, declared) = (cells.text, self.is_declared());
         match self.plan.reading {
             Reading::Text => {
-                self.survey(run, context);
-                read_text(run, self.index, output, context.spellings);
+                self.survey(cells, context);
+                read_text(cells, output);
             }
-            Reading::Number(marks) => self.read_numbers(run, marks[dialect(context.usual_mark)], output, context),
-            Reading::Bool => self.read_cells(run, output, context, |cell, output| {
+            Reading::Number(marks) => self.read_numbers(cells, marks[dialect(context.usual_mark)], output, context),
+            Reading::Bool => self.read_cells(cells, output, context, |cell, output| {
                 parse_bool(&text[cell]).is_some_and(|value| output.append_bool(value))
             }),
             Reading::Moment { .. } if context.spellings.iso_comes_first() => {
                 let mut seen = MomentEvidence::default();
                 if matches!(output.data_type(), DataType::Timestamp(..)) {
-                    self.read_cells(run, output, context, |cell, output| {
+                    self.read_cells(cells, output, context, |cell, output| {
                         let timestamp = parse_timestamp(&text[cell]);
                         timestamp
                             .inspect(|at| seen.observe_timestamp(*at, true))
                             .is_some_and(|at| output.append_timestamp(at))
                     });
                 } else {
-                    self.read_cells(run, output, context, |cell, output| {
+                    self.read_cells(cells, output, context, |cell, output| {
                         let days = parse_date(&text[cell]).inspect(|days| seen.observe_days(*days));
                         days.is_some_and(|days| output.append_days(days))
                     });
@@ -158,25 +148,38 @@ impl Column {
                     self.evidence.moments.merge(&seen);
                 }
             }
-            _ => self.read_cells(run, output, context, |_, _| false),
+            _ => self.read_cells(cells, output, context, |_, _| false),
         }
     }
 
-    fn read_numbers(&mut self, run: &Run, mark: Option<DecimalMark>, output: &mut ScalarColumn, context: &mut Context) {
-        let (text, usual) = (run.splitter.text, context.usual_mark);
+    fn read_numbers(
+        &mut self,
+        cells: &Cells,
+        mark: Option<DecimalMark>,
+        output: &mut ScalarColumn,
+        context: &mut Context,
+    ) {
+        let (text, usual) = (cells.text, context.usual_mark);
         let byte = mark.or(usual).map_or(NO_MARK, DecimalMark::byte);
         let (mut seen, mut unproven) = (Default::default(), mark.is_none());
         self.read_cells(
-            run,
+            cells,
             output,
             context,
             #[inline(always)]
             |cell, output| {
-                let Some(number) = plain_number(text, cell, byte) else { return false };
-                if unproven && !number.is_integer() {
-                    unproven = !number.text().contains(&byte);
-                }
-                output.append_observed(&number, &mut seen)
+                take_plain_number(
+                    text,
+                    cell,
+                    byte,
+                    #[inline(always)]
+                    |number| {
+                        if unproven && !number.is_integer() {
+                            unproven = !number.text().contains(&byte);
+                        }
+                        output.append_observed(number, &mut seen)
+                    },
+                )
             },
         );
         if let Some(usual) = usual.filter(|_| mark.is_none() && !unproven) {
@@ -191,22 +194,15 @@ impl Column {
     #[inline(never)]
     fn read_cells(
         &mut self,
-        run: &Run,
+        cells: &Cells,
         output: &mut ScalarColumn,
         context: &mut Context,
         mut usual: impl FnMut(Range<usize>, &mut ScalarColumn) -> bool,
     ) {
-        let (text, spellings) = (run.splitter.text, context.spellings);
-        let has_null_values = spellings.has_null_values();
-        for (row, cell) in run.splitter.column(run.firsts, self.index).enumerate() {
-            if cell.is_empty() {
-                continue;
-            }
+        let text = cells.text;
+        for (row, cell) in cells.iter() {
+            fill_nulls(output, row);
             let inner = between_quotes(text, &cell).unwrap_or(cell.clone());
-            if has_null_values && spellings.is_listed_null(&text[inner.clone()]) {
-                continue;
-            }
-            output.pad_to(run.rows_before + row);
             if !usual(inner, output)
                 && let Err(misfit) = self.read_unusual(&text[cell], output, context)
             {
@@ -298,11 +294,18 @@ impl Column {
     }
 }
 
-/// The number that is all of `cell`, if it is spelled as JSON would allow. Reading past the cell lets short numbers be
-/// read a word at a time.
+/// Hands `take` the number that is all of `cell`, if it is spelled as JSON would allow. Reading past the cell lets digits
+/// be read a word at a time, and `take` is compiled apart for short numbers, which need few of its checks.
 #[inline(always)]
-fn plain_number(text: &[u8], cell: Range<usize>, mark: u8) -> Option<Number<'_>> {
-    Number::scan(&text[cell.start..], mark).filter(|number| number.text().len() == cell.len() && number.is_plain())
+fn take_plain_number(text: &[u8], cell: Range<usize>, mark: u8, mut take: impl FnMut(&Number) -> bool) -> bool {
+    let (text, length) = (&text[cell.start..], cell.end - cell.start);
+    if let Some(number) = Number::parse_short(text, length, mark) {
+        return take(&number);
+    }
+    match Number::scan(text, mark) {
+        Some(number) if number.text().len() == length && number.is_plain() => take(&number),
+        _ => false,
+    }
 }
 
 fn resolve(moment: &Moment, orders: PerSeparator<Option<Order>>, formatted: bool) -> Option<i32> {
@@ -319,18 +322,21 @@ fn resolve(moment: &Moment, orders: PerSeparator<Option<Order>>, formatted: bool
 }
 
 #[inline(never)]
-fn read_text(run: &Run, index: usize, output: &mut ScalarColumn, spellings: &Spellings) {
-    let (text, has_null_values) = (run.splitter.text, spellings.has_null_values());
-    for (row, cell) in run.splitter.column(run.firsts, index).enumerate() {
-        if cell.is_empty() || (has_null_values && spellings.is_listed_null(&unquote(&text[cell.clone()]))) {
-            continue;
-        }
-        output.pad_to(run.rows_before + row);
+fn read_text(cells: &Cells, output: &mut ScalarColumn) {
+    let text = cells.text;
+    for (row, cell) in cells.iter() {
+        fill_nulls(output, row);
         match between_quotes(text, &cell) {
-            Some(inner) if run.splitter.has_doubled_quotes => {
-                output.append_with(|buffer| undouble(&text[inner], buffer))
-            }
+            Some(inner) if cells.has_doubled_quotes => output.append_with(|buffer| undouble(&text[inner], buffer)),
             inner => output.append_slice(text, inner.unwrap_or(cell)),
         }
+    }
+}
+
+/// Spares dense columns the call.
+#[inline(always)]
+fn fill_nulls(output: &mut ScalarColumn, row: usize) {
+    if output.len() < row {
+        output.pad_to(row);
     }
 }

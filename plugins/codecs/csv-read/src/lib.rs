@@ -3,6 +3,7 @@
 //! `head` learns a file's [`CsvLayout`] and `cut` finds where its chunks end. `split` finds the cells of a run of rows
 //! small enough to stay in cache, and `column` then reads them a column at a time.
 
+mod cells;
 mod chunk;
 mod column;
 mod cut;

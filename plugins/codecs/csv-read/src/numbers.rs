@@ -93,7 +93,7 @@ pub(crate) fn spelling(text: &[u8], usual: Option<DecimalMark>, scratch: &mut Ve
             let mark = if point.marked { Point } else { Comma };
             if usual == Some(mark) { Marking::Proves(mark) } else { Marking::FractionUnder(mark) }
         }
-        (Some(both), Some(_)) if both.separator == b" " => Marking::Spaced,
+        (Some(both), Some(_)) if both.separator == Some(' ') => Marking::Spaced,
         (Some(_), Some(_)) => Marking::Neutral,
         (None, Some(comma)) => {
             // No list has a member such as the `05` of `1,05`.
@@ -121,14 +121,24 @@ pub(crate) fn is_non_finite(text: &[u8]) -> bool {
 
 struct Punctuation {
     marked: bool,
-    separator: &'static [u8],
+    separator: Option<char>,
     /// How many thousands separators there are.
     groups: usize,
 }
 
+/// The thousands separator that `text` starts with, and what follows it.
+fn strip_separator(text: &[u8]) -> Option<(char, &[u8])> {
+    match text {
+        [ascii @ (b',' | b'.' | b' ' | b'\''), rest @ ..] => Some((char::from(*ascii), rest)),
+        [0xC2, 0xA0, rest @ ..] => Some(('\u{a0}', rest)),
+        [0xE2, 0x80, 0xAF, rest @ ..] => Some(('\u{202f}', rest)),
+        [0xE2, 0x80, 0x99, rest @ ..] => Some(('\u{2019}', rest)),
+        _ => None,
+    }
+}
+
 /// Writes `text` to `plain` with a point for `mark`, without thousands separators, and with a 0 before `.5`.
 fn respell(text: &[u8], mark: DecimalMark, plain: &mut Vec<u8>) -> Option<Punctuation> {
-    const SEPARATORS: [&str; 7] = [",", ".", " ", "'", "\u{2019}", "\u{a0}", "\u{202f}"];
     let count_digits = |text: &[u8]| text.iter().take_while(|byte| byte.is_ascii_digit()).count();
     let sign = usize::from(matches!(text.first()?, b'-' | b'+'));
     let lead = count_digits(&text[sign..]);
@@ -142,12 +152,15 @@ fn respell(text: &[u8], mark: DecimalMark, plain: &mut Vec<u8>) -> Option<Punctu
         }
         plain.push(b'0');
     }
-    let (mut separator, mut groups) = (&b""[..], 0);
+    let (mut separator, mut groups) = (None, 0);
     if (1..=3).contains(&lead) && text[sign] != b'0' && rest.len() > 3 && !starts_with_mark(rest) {
-        separator = SEPARATORS.map(str::as_bytes).into_iter().find(|one| rest.starts_with(one)).unwrap_or_default();
-        while let Some(group) = rest.strip_prefix(separator).filter(|group| count_digits(group) == 3) {
+        let first = strip_separator(rest).map(|(first, _)| first);
+        while let Some((next, group)) = strip_separator(rest)
+            && Some(next) == first
+            && count_digits(group) == 3
+        {
             plain.extend_from_slice(&group[..3]);
-            (rest, groups) = (&group[3..], groups + 1);
+            (rest, separator, groups) = (&group[3..], first, groups + 1);
         }
     }
     let marked = starts_with_mark(rest);

@@ -128,13 +128,13 @@ impl<'a> Splitter<'a> {
         self.starts.slots[line.first + 1..][..line.width].partition_point(|next| *next as usize <= place)
     }
 
-    /// One column of the lines whose first cells are `firsts`, with any quotes.
+    /// The start and end of one column's cells, in the lines whose first cells are `firsts`.
     #[inline(always)]
-    pub fn column(&self, firsts: &[u32], column: usize) -> impl Iterator<Item = Range<usize>> {
+    pub fn column(&self, firsts: &[u32], column: usize) -> impl Iterator<Item = (u32, u32)> {
         let starts = self.starts.as_slice().get(column..).unwrap_or_default();
         firsts.iter().map(move |&first| {
             let next = starts[first as usize + 1];
-            starts[first as usize] as usize..next as usize - 1
+            (starts[first as usize], next - 1)
         })
     }
 

@@ -6,6 +6,8 @@ use arrow_buffer::i256;
 pub(super) const WORD_DIGITS: usize = 19;
 /// Far past every type's range and every record's length, so that a longer exponent can be cut to it.
 const EXPONENT_LIMIT: i64 = 1 << 48;
+/// A 1 in each byte of a word.
+const LANES: u64 = 0x0101_0101_0101_0101;
 
 pub(super) const POWERS_OF_TEN: [u64; 20] = powers_of(10);
 
@@ -38,6 +40,37 @@ impl<'a> Number<'a> {
     #[inline(always)]
     pub fn parse(text: &'a [u8], mark: u8) -> Option<Self> {
         Self::scan(text, mark).filter(|number| number.text.len() == text.len())
+    }
+
+    /// The plain number that is the first `length` bytes of `text`, if it has no exponent and at most eight bytes
+    /// after its sign. Those are read as one word. `None` decides nothing.
+    #[inline(always)]
+    pub fn parse_short(text: &'a [u8], length: usize, mark: u8) -> Option<Self> {
+        let window = text.first_chunk::<9>()?;
+        let negative = window[0] == b'-';
+        let size = length.wrapping_sub(usize::from(negative));
+        if !(1..=8).contains(&size) {
+            return None;
+        }
+        let word = u64::from_le_bytes(*window[usize::from(negative)..].first_chunk()?) ^ (LANES * 0x30);
+        let mut lanes = word << (64 - 8 * size);
+        let others = non_digits(lanes);
+        let (mut whole, mut fraction) = (size, 0);
+        if others != 0 {
+            let place = others.trailing_zeros() - 7;
+            fraction = 7 - place as usize / 8;
+            whole = size - 1 - fraction;
+            if (others & (others - 1) != 0) | ((lanes >> place) as u8 != mark ^ 0x30) | (fraction == 0) | (whole == 0) {
+                return None;
+            }
+            lanes = (lanes & ((1 << place) - 1)) << 8 | lanes & (!0xFF << place);
+        }
+        if (word as u8 == 0) & (whole > 1) {
+            return None;
+        }
+        let (mantissa, digits) = (join_eight(lanes), 8 - lanes.trailing_zeros() as usize / 8);
+        let (exponent, integer) = (-(fraction as i64), others == 0);
+        Some(Self { text: &window[..length], mantissa, exponent, digits, negative, integer, plain: true })
     }
 
     /// The number that `text` starts with. Digits are read eight at a time where `text` is long enough.
@@ -148,10 +181,9 @@ impl<'a> Number<'a> {
 /// Appends the digits at `at` to `value`. Gives the result and where they end.
 #[inline(always)]
 fn read_digits(text: &[u8], mut at: usize, mut value: u64) -> (u64, usize) {
-    const LANES: u64 = 0x0101_0101_0101_0101;
     while let Some(bytes) = text.get(at..).and_then(|rest| rest.first_chunk::<8>()) {
         let lanes = u64::from_le_bytes(*bytes) ^ (LANES * 0x30);
-        let others = (lanes | lanes.wrapping_add(LANES * 0x76)) & (LANES * 0x80);
+        let others = non_digits(lanes);
         if others == 0 {
             value = value.wrapping_mul(100_000_000).wrapping_add(join_eight(lanes));
             at += 8;
@@ -166,6 +198,12 @@ fn read_digits(text: &[u8], mut at: usize, mut value: u64) -> (u64, usize) {
         at += 1;
     }
     (value, at)
+}
+
+/// The top bit of the first byte that is above 9, and of no earlier one. It is 0 only if there is none.
+#[inline(always)]
+fn non_digits(lanes: u64) -> u64 {
+    (lanes | lanes.wrapping_add(LANES * 0x76)) & (LANES * 0x80)
 }
 
 /// Eight digits, one a byte and the first in the lowest, as a number.

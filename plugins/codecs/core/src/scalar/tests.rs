@@ -192,3 +192,15 @@ fn text_that_is_not_utf8_makes_no_array() {
     }
     assert_eq!(filled("string", &["\u{e9}", ""], &[]).as_string::<i32>().value(0), "\u{e9}");
 }
+
+#[test]
+fn short_numbers_are_read_as_all_others() {
+    let mut rng = fastrand::Rng::with_seed(11);
+    for _ in 0..50_000 {
+        let text: Vec<u8> = (0..12).map(|_| *rng.choice(b"00011223456789..-,e+\xff").unwrap()).collect();
+        let length = rng.usize(..=10);
+        let is_short = |number: &Number| length - usize::from(number.negative) <= 8 && !number.text().contains(&b'e');
+        let expected = Number::parse(&text[..length], b'.').filter(Number::is_plain).filter(is_short);
+        assert_eq!(format!("{:?}", Number::parse_short(&text, length, b'.')), format!("{expected:?}"));
+    }
+}

@@ -1,0 +1,42 @@
+# `make demo` and `make test` do all of their own set-up. See the README for what must be on the machine first.
+
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+LIBRARY := $(if $(filter Darwin,$(shell uname)),dylib,so)
+PLUGINS := $(patsubst plugins/%/Cargo.toml,%,$(shell grep -l cdylib plugins/*/Cargo.toml))
+VENV := $(TARGET)/venv
+
+# Puts the plugins $(2) of the profile $(1) in the folder that its binary searches. A link leaves running copies alone.
+place = mkdir -p $(TARGET)/$(1)/plugins && \
+	$(foreach name,$(subst -,_,$(2)),ln -f $(TARGET)/$(1)/libpipeyard_$(name).$(LIBRARY) $(TARGET)/$(1)/plugins/ &&) true
+
+.PHONY: build demo test test-slow soak bench lint
+
+build:
+	cargo build --locked --release --workspace --exclude 'pipeyard-test*'
+	@$(call place,release,$(PLUGINS))
+
+demo:
+	cargo build --locked --release -p pipeyard -p pipeyard-files
+	@$(call place,release,files)
+	$(TARGET)/release/pipeyard run examples/orders-to-parquet.json
+	$(TARGET)/release/pipeyard preview out/orders.parquet
+
+test:
+	cargo build --locked --workspace
+	@$(call place,debug,$(PLUGINS))
+	cargo test --locked --workspace
+
+$(VENV)/requirements.txt: bench/requirements.txt
+	python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --requirement $<
+	cp $< $@
+
+bench: build $(VENV)/requirements.txt
+	PIPEYARD=$(TARGET)/release/pipeyard $(VENV)/bin/python -m bench $(ARGS)
+
+lint: $(VENV)/requirements.txt
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	$(VENV)/bin/ruff check bench
+	$(VENV)/bin/ruff format --check bench
+	$(VENV)/bin/mypy --config-file bench/pyproject.toml bench

@@ -1,0 +1,154 @@
+//! The command line. These doc comments are its help.
+
+use std::{num::NonZeroU16, path::PathBuf};
+
+use clap::{Args, Parser, Subcommand};
+
+const AFTER_HELP: &str = "\
+Examples:
+  pipeyard copy 'orders/*.csv.gz' orders.parquet
+  pipeyard preview orders.parquet
+  pipeyard run orders.json
+
+Exit status: 0 done, 1 the run failed, 2 a bad spec or usage, 3 done but some records were rejected.";
+
+/// Moves records between files and systems: fast, exact in every value, and safe to kill.
+#[derive(Parser)]
+#[command(name = "pipeyard", version, after_help = AFTER_HELP)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    /// A folder of plugins to search first; may be repeated
+    #[arg(long, value_name = "DIR", global = true)]
+    pub plugins: Vec<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a pipeline
+    Run {
+        spec: PathBuf,
+        #[command(flatten)]
+        running: Running,
+    },
+    /// Copy records from one path or URL to another, in the formats that their names imply
+    Copy(Copy),
+    /// Show the column types and first rows of a spec, a path or a URL, and write nothing
+    Preview(Preview),
+    /// Check a spec without connecting to anything, and print its plan and delivery guarantee
+    Validate { spec: PathBuf },
+    /// List the installed components, or show one's options and an example
+    Components {
+        name: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Work with plugins
+    #[command(subcommand)]
+    Plugins(PluginsCommand),
+    /// Show or reset a spec's saved progress
+    #[command(subcommand)]
+    Checkpoint(CheckpointCommand),
+    /// List or replay a spec's dead letters
+    #[command(subcommand)]
+    Dlq(DlqCommand),
+    /// Print the JSON Schema of a spec with the installed components, for editors
+    Schema,
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+}
+
+impl Command {
+    pub fn is_quiet(&self) -> bool {
+        match self {
+            Self::Run { running, .. }
+            | Self::Copy(Copy { running, .. })
+            | Self::Dlq(DlqCommand::Replay { running, .. }) => running.quiet,
+            _ => false,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Running {
+    /// How many threads compute [default: one for each core]
+    #[arg(long, value_name = "N")]
+    pub threads: Option<NonZeroU16>,
+    /// Print only warnings and errors
+    #[arg(long, short)]
+    pub quiet: bool,
+    /// Write this run's counts and times there, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub summary: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct Copy {
+    /// A file, a folder, a quoted glob, a URL, or - for stdin
+    pub from: String,
+    /// A file, a folder ending in /, a URL, or - for stdout
+    pub to: String,
+    /// The input's format, such as csv or jsonl, where its name does not tell
+    #[arg(long, value_name = "FORMAT")]
+    pub from_format: Option<String>,
+    /// The output's format, such as parquet or csv.gz, where its name does not tell
+    #[arg(long, value_name = "FORMAT")]
+    pub to_format: Option<String>,
+    /// Replace earlier output, once the new one is whole
+    #[arg(long)]
+    pub overwrite: bool,
+    /// Print the spec that this implies instead of running it
+    #[arg(long)]
+    pub print_spec: bool,
+    #[command(flatten)]
+    pub running: Running,
+}
+
+#[derive(Args)]
+pub struct Preview {
+    #[arg(value_name = "SPEC-or-PATH")]
+    pub input: String,
+    /// How many rows to show
+    #[arg(long, short = 'n', value_name = "N", default_value_t = 10)]
+    pub rows: usize,
+    /// The input's format, where its name does not tell
+    #[arg(long, value_name = "FORMAT")]
+    pub from_format: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum PluginsCommand {
+    /// List the plugins that were found, and the files that were refused
+    List,
+}
+
+#[derive(Subcommand)]
+pub enum CheckpointCommand {
+    /// Show the saved positions; works during a run too
+    Show {
+        spec: PathBuf,
+        /// Print JSON, with every position
+        #[arg(long)]
+        json: bool,
+    },
+    /// Forget the saved positions, so that the next run starts from the top
+    Reset { spec: PathBuf },
+}
+
+#[derive(Subcommand)]
+pub enum DlqCommand {
+    /// List the dead letters, oldest first
+    List {
+        spec: PathBuf,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Send the dead letters through the spec as it now stands, and remove those that are delivered
+    Replay {
+        spec: PathBuf,
+        #[command(flatten)]
+        running: Running,
+    },
+}

@@ -1,0 +1,94 @@
+//! The spec that paths and URLs imply. Components say which endings and schemes are theirs.
+
+use std::sync::Arc;
+
+use pipeyard_plugin::{Error, ErrorKind, HostServices, Implied, Result, raw::Kind};
+use serde_json::{Value, json};
+
+use super::{DONE, arguments::Copy, run};
+use crate::{
+    pipeline::{Pipeline, Purpose},
+    registry::{Entry, Registry, Services, scheme},
+    terminal::{print, redact},
+};
+
+pub fn copy(arguments: &Copy, registry: Arc<Registry>) -> Result<u8> {
+    let source = source(&registry, &arguments.from, arguments.from_format.as_deref())?;
+    let format = arguments.to_format.as_deref();
+    let found = pick(&registry, Kind::Emitter, &arguments.to, format);
+    let found = found.ok_or_else(|| unknown_format(&registry, Kind::Emitter, &arguments.to, format))?;
+    let spec = json!({"source": source, "emitters": {"out": component(found, &arguments.to, arguments.overwrite)?}});
+    let pipeline = Pipeline::implied(spec.clone(), registry, Purpose::Run)?;
+    if arguments.print_spec {
+        return print(redact(&format!("{spec:#}"))).map(|()| DONE);
+    }
+    run::run(&pipeline, &arguments.running, false)
+}
+
+pub fn source(registry: &Arc<Registry>, location: &str, format: Option<&str>) -> Result<Value> {
+    let mut found = pick(registry, Kind::Source, location, format);
+    if found.is_none() && format.is_none() && location != "-" {
+        found = pick_by_content(registry, location)?;
+    }
+    component(found.ok_or_else(|| unknown_format(registry, Kind::Source, location, format))?, location, false)
+}
+
+/// A component, and the format that it was picked for.
+type Picked<'a> = (&'a Entry, String);
+
+fn pick<'a>(registry: &'a Registry, kind: Kind, location: &str, format: Option<&str>) -> Option<Picked<'a>> {
+    let by_ending = |name: &str| {
+        // The last known ending counts, and takes any after it along: `a.2025.csv.gz` is `csv.gz`.
+        let name = name.to_lowercase();
+        name.rmatch_indices('.').take(2).map(|(dot, _)| &name[dot + 1..]).find_map(|format| {
+            let ending = format.split('.').next()?;
+            let entry = registry.of_kind(kind).find(|entry| entry.info.endings.iter().any(|known| known == ending))?;
+            Some((entry, format.to_owned()))
+        })
+    };
+    if let Some(format) = format {
+        return by_ending(&format!(".{format}"));
+    }
+    let scheme = scheme(location);
+    let path = if scheme.as_ref().is_some_and(|scheme| scheme.starts_with("http")) {
+        location.split(['?', '#']).next()?
+    } else {
+        location
+    };
+    let by_scheme = || {
+        Some((
+            registry.of_kind(kind).find(|entry| scheme.iter().any(|s| entry.info.schemes.contains(s)))?,
+            scheme.clone()?,
+        ))
+    };
+    // A scheme that is also a store's, as `https` is, names a file if it can.
+    let is_store = registry.of_kind(Kind::Store).any(|store| scheme.iter().any(|s| store.info.schemes.contains(s)));
+    let by_name = || by_ending(path.trim_end_matches('/').rsplit('/').next()?);
+    if is_store { by_name().or_else(by_scheme) } else { by_scheme().or_else(by_name) }
+}
+
+/// For a folder: the one format of the files in it.
+fn pick_by_content<'a>(registry: &'a Arc<Registry>, location: &str) -> Result<Option<Picked<'a>>> {
+    let folder = format!("{}/", location.trim_end_matches(['*', '/']));
+    let services = Services { registry: registry.clone(), control: Arc::default() };
+    let files = services.store(&folder, &Value::Null)?.list(&folder, &None, &true)?;
+    let mut picks = files.iter().filter_map(|file| pick(registry, Kind::Source, &file.url, None));
+    let first = picks.next();
+    Ok(first.filter(|(first, _)| picks.all(|(other, _)| other.info.name == first.info.name)))
+}
+
+fn component((entry, format): Picked, location: &str, overwrite: bool) -> Result<Value> {
+    let mut implied = Implied::default();
+    (implied.location, implied.format, implied.overwrite) = (location.into(), format, overwrite);
+    Ok(json!({&entry.info.name: entry.plugin.handle.imply(&entry.info.name, &implied)?}))
+}
+
+fn unknown_format(registry: &Registry, kind: Kind, location: &str, format: Option<&str>) -> Error {
+    let known: Vec<&str> = registry.of_kind(kind).flat_map(|entry| &entry.info.endings).map(String::as_str).collect();
+    let flag = if kind == Kind::Source { "--from-format" } else { "--to-format" };
+    let message = match format {
+        Some(format) => format!("unknown format `{format}`: {}", pipeyard_plugin::options::suggest(format, known)),
+        None => format!("cannot tell the format of `{location}`; give {flag} with one of {}", known.join(", ")),
+    };
+    Error::of(ErrorKind::Options, message)
+}

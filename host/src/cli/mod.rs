@@ -1,0 +1,78 @@
+//! The commands, and their exit statuses.
+
+mod arguments;
+mod checkpoint;
+mod components;
+mod dead_letters;
+mod implied;
+mod preview;
+mod progress;
+mod run;
+mod schema;
+mod validate;
+
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+use arguments::{Arguments, CheckpointCommand, Command, DlqCommand, PluginsCommand};
+use clap::{CommandFactory, Parser};
+use pipeyard_plugin::{ErrorKind, Result};
+
+use crate::{
+    pipeline::{Pipeline, Purpose},
+    registry::Registry,
+    spec::Document,
+    terminal,
+};
+
+const DONE: u8 = 0;
+const FAILED: u8 = 1;
+const BAD_USAGE: u8 = 2;
+const SOME_REJECTED: u8 = 3;
+
+pub fn main() -> ExitCode {
+    pipeyard_plugin::raw::install_panic_hook();
+    let Arguments { command, plugins } = Arguments::parse();
+    terminal::start_log(command.is_quiet());
+    ExitCode::from(match dispatch(command, &plugins) {
+        Ok(status) => status,
+        Err(error) if error.kind() == ErrorKind::Closed => DONE,
+        Err(error) => {
+            log::error!("{error}");
+            if error.kind() == ErrorKind::Options { BAD_USAGE } else { FAILED }
+        }
+    })
+}
+
+fn dispatch(command: Command, plugins: &[PathBuf]) -> Result<u8> {
+    let load = |spec: &Path| Pipeline::load(&Document::read(spec)?, plugins, Purpose::Run);
+    match command {
+        Command::Run { spec, running } => return run::run(&load(&spec)?, &running, false),
+        Command::Copy(copy) => return implied::copy(&copy, Registry::load(plugins)?),
+        Command::Dlq(DlqCommand::Replay { spec, running }) => return dead_letters::replay(&load(&spec)?, &running),
+        Command::Dlq(DlqCommand::List { spec, json }) => dead_letters::list(&load(&spec)?, json),
+        Command::Preview(arguments) => preview::preview(&arguments, plugins),
+        Command::Validate { spec } => validate::print_plan(&load(&spec)?),
+        Command::Components { name, json } => components::show(&*Registry::load(plugins)?, name.as_deref(), json),
+        Command::Plugins(PluginsCommand::List) => components::list_plugins(plugins),
+        Command::Checkpoint(CheckpointCommand::Show { spec, json }) => checkpoint::show(&load(&spec)?, json),
+        Command::Checkpoint(CheckpointCommand::Reset { spec }) => checkpoint::reset(&load(&spec)?),
+        Command::Schema => schema::print(&*Registry::load(plugins)?),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "pipeyard", &mut script);
+            terminal::print(String::from_utf8(script)?)
+        }
+    }?;
+    Ok(DONE)
+}
+
+/// Columns with no lines between them.
+fn plain_table<R: Into<comfy_table::Row>>(rows: impl IntoIterator<Item = R>) -> String {
+    let mut table = comfy_table::Table::new();
+    table.load_style(comfy_table::presets::NOTHING).add_rows(rows);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table.trim_fmt()
+}

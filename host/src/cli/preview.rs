@@ -1,0 +1,103 @@
+//! `preview`: column types and first rows as a table.
+
+use std::path::{Path, PathBuf};
+
+use arrow_array::RecordBatch;
+use arrow_schema::{DataType, Field};
+use comfy_table::{Table, presets};
+use pipeyard_plugin::{HostServices, Result};
+use serde_json::{Map, Value, json};
+
+use super::{arguments::Preview, implied};
+use crate::{
+    engine,
+    pipeline::{Pipeline, Purpose},
+    registry::Registry,
+    spec::Document,
+    terminal::{print, printable},
+};
+
+const WIDEST_CELL: usize = 40;
+const LARGEST_SPEC: u64 = 16 << 20;
+
+pub fn preview(arguments: &Preview, plugins: &[PathBuf]) -> Result<()> {
+    let pipeline = match as_spec(arguments)? {
+        Some(document) => Pipeline::load(&document, plugins, Purpose::Preview)?,
+        None => {
+            let registry = Registry::load(plugins)?;
+            let source = implied::source(&registry, &arguments.input, arguments.from_format.as_deref())?;
+            Pipeline::implied(json!({"source": source}), registry, Purpose::Preview)?
+        }
+    };
+    let batches = engine::sample(&pipeline, arguments.rows)?;
+    // Columns are only ever added, so the last batch has them all.
+    let Some(schema) = batches.last().map(RecordBatch::schema) else { return print("no records") };
+    let mut table = Table::new();
+    table.load_style(presets::UTF8_FULL_CONDENSED);
+    table
+        .set_header(schema.fields().iter().map(|field| format!("{}\n{}", cell(field.name()), cell(&type_name(field)))));
+
+    let json = pipeline.services.format("json", &Value::Null)?;
+    let mut left = arguments.rows;
+    for batch in batches {
+        let shown = batch.slice(0, batch.num_rows().min(left));
+        left -= shown.num_rows();
+        for message in json.encode(&shown.into())?.messages.iter() {
+            let row: Map<String, Value> = serde_json::from_slice(message)?;
+            table.add_row(schema.fields().iter().map(|field| match row.get(field.name()) {
+                None | Some(Value::Null) => String::new(),
+                Some(Value::String(text)) if !text.is_empty() => cell(text),
+                Some(other) => cell(&other.to_string()),
+            }));
+        }
+    }
+    print(table.to_string())
+}
+
+/// A `.json` file may be a spec or data. It is a spec if it has a spec's shape.
+fn as_spec(arguments: &Preview) -> Result<Option<Document>> {
+    let path = Path::new(&arguments.input);
+    let ending = path.extension().unwrap_or_default().to_ascii_lowercase();
+    let is_small = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= LARGEST_SPEC);
+    if arguments.from_format.is_some() || !is_small || (ending != "json" && ending != "jsonc") {
+        return Ok(None);
+    }
+    match Document::read(path) {
+        Ok(document) if document.value["source"].is_object() || document.value["emitters"].is_object() => {
+            Ok(Some(document))
+        }
+        Err(error) if std::fs::read_to_string(path).is_ok_and(|text| text.contains("-source\"")) => Err(error),
+        _ => Ok(None),
+    }
+}
+
+fn cell(text: &str) -> String {
+    let mut shown: String = printable(text).chars().take(WIDEST_CELL + 1).collect();
+    if let Some((cut, _)) = shown.char_indices().nth(WIDEST_CELL) {
+        shown.replace_range(cut.., "…");
+    }
+    shown
+}
+
+/// As the `schema` option spells it, where it can.
+fn type_name(field: &Field) -> String {
+    match field.data_type() {
+        _ if field.extension_type_name() == Some("arrow.json") => "json".into(),
+        DataType::Boolean => "bool".into(),
+        DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View => "string".into(),
+        DataType::Date32 => "date".into(),
+        DataType::Timestamp(_, None) => "timestamp".into(),
+        DataType::Timestamp(_, Some(_)) => "timestamptz".into(),
+        DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
+            format!("decimal({precision},{scale})")
+        }
+        DataType::List(item) | DataType::LargeList(item) => format!("list<{}>", type_name(item)),
+        DataType::Map(..) => "map".into(),
+        DataType::Struct(fields) => {
+            let members: Vec<_> =
+                fields.iter().map(|field| format!("{}: {}", field.name(), type_name(field))).collect();
+            format!("{{{}}}", members.join(", "))
+        }
+        other => other.to_string().to_lowercase(),
+    }
+}

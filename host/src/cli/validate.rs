@@ -1,0 +1,38 @@
+//! `validate`: the plan of a spec that has no mistakes.
+
+use pipeyard_plugin::Result;
+
+use super::plain_table;
+use crate::{
+    pipeline::{Guarantee, Pipeline},
+    spec::Policy,
+    terminal::{counted, print, redact},
+};
+
+pub fn print_plan(pipeline: &Pipeline) -> Result<()> {
+    let mut rows = Vec::new();
+    let mut row = |label: &str, text: String| rows.push([label.to_owned(), redact(text.trim_end())]);
+    row("source", format!("{}{}", pipeline.origin(), if pipeline.facts.endless { " (endless)" } else { "" }));
+    for transform in &pipeline.transforms {
+        row(
+            "transform",
+            format!("{}{}", transform.spec.name, if transform.plan.stateful { " (stateful)" } else { "" }),
+        );
+    }
+    for (id, emitter) in &pipeline.emitters {
+        row("emitter", format!("{id}: {} {}", emitter.spec.name, emitter.plan.location));
+    }
+    if let Some(checkpoint) = &pipeline.checkpoint {
+        row("checkpoint", format!("{}, every {} ms", checkpoint.path.display(), checkpoint.interval_ms));
+    }
+    let on_error = &pipeline.on_error;
+    let limit = on_error.max_rejects.map(|limit| format!(", up to {}", counted(limit, "record"))).unwrap_or_default();
+    let policy = match (on_error.policy, &on_error.path) {
+        (Policy::DeadLetter, Some(queue)) => format!("are kept in {}{limit}", queue.display()),
+        (Policy::Skip, _) => format!("are counted and skipped{limit}"),
+        _ => "fail the run".into(),
+    };
+    row("bad records", policy);
+    row("delivery", Guarantee::of(pipeline).to_string());
+    print(plain_table(rows))
+}

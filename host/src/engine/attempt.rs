@@ -1,0 +1,130 @@
+//! One opening of a pipeline: from the last checkpoint to the end, a signal or a failure.
+
+use parking_lot::Mutex;
+use pipeyard_plugin::{Blob, Error, Result, SourceStart, State, TYPES_KEY, TransformStart, Typing};
+
+use super::{
+    Ledger, Run, conveyor,
+    delivery::{Delivery, Pending},
+    feed::Feed,
+    recovery,
+    rejects::RejectPolicy,
+    replay::Replay,
+    stages::{OpenTransform, Stages},
+};
+use crate::{
+    pipeline::Pipeline,
+    spec::Policy,
+    state::{DeadLetters, Part, QueueWriter},
+    terminal::counted,
+};
+
+/// Parked work may take this much memory for each thread.
+const PARKED_BYTES_A_THREAD: usize = 4 << 20;
+
+pub enum Ending {
+    /// All that was read is committed.
+    Committed { complete: bool },
+    /// The whole input was surveyed, and must be read again with these types.
+    Surveyed { types: Blob, took_back: bool },
+    /// A signal came during a survey.
+    Abandoned,
+}
+
+pub fn attempt(run: &Run, ledger: &mut Ledger) -> Result<Ending> {
+    let Run { pipeline, metrics, replaying, .. } = *run;
+    recovery::settle_doubt(pipeline, &mut ledger.state)?;
+    let progress = ledger.state.progress().clone();
+    let queue_path = pipeline.on_error.path.as_ref().filter(|_| pipeline.on_error.policy == Policy::DeadLetter);
+    let recover = |path: &std::path::PathBuf| {
+        QueueWriter::recover(path, pipeline.origin(), &progress, pipeline.facts.checkpointed)
+    };
+    let queue = queue_path.map(recover).transpose()?;
+
+    let mut start = SourceStart::default();
+    start.state = ledger.state.state(&Part::Source)?;
+    let (mut replay, mut letters) = (None, None);
+    if let Some(path) = queue_path.filter(|_| replaying) {
+        let stored = DeadLetters::open_existing(path)?.ok_or_else(|| Error::new("the dead-letter queue has gone"))?;
+        let (ours, others, last_id) = stored.census(&pipeline.origin())?;
+        if others > 0 {
+            log::warn!("{} from another input will stay in the queue", counted(others, "dead letter"));
+        }
+        if ours == 0 {
+            return Ok(Ending::Committed { complete: true });
+        }
+        if let Some(types) = stored.types(&pipeline.origin())? {
+            start.state.0.entry(TYPES_KEY.into()).or_insert(types.into());
+        }
+        (replay, letters) = (Some(Replay::new(stored, pipeline, last_id)), Some(ours));
+    }
+    if let Some(types) = ledger.surveyed.clone().filter(|_| !start.state.0.contains_key(TYPES_KEY)) {
+        start.state.0.insert(TYPES_KEY.into(), types);
+        start.surveyed = true;
+    }
+    let types = start.state.0.get(TYPES_KEY).map(|types| types.0.clone());
+    start.typing = typing(pipeline, ledger, replaying, types.is_some());
+    (start.facts, start.used_columns, start.replaying) = (pipeline.facts.clone(), pipeline.used_columns(), replaying);
+    let source = pipeline.services.source(&pipeline.source.spec)?;
+    let opened = source.open(&start)?;
+    drop(std::mem::take(&mut start.state));
+
+    let transforms = open_transforms(pipeline, |part| ledger.state.state(part))?;
+    let from_top = progress.at_top() && !opened.resumed && !replaying && !ledger.exposed;
+    let emitters = recovery::open_emitters(pipeline, &mut ledger.state, from_top)?;
+    pipeline.services.control.set_opened();
+    metrics.update(|figures| {
+        figures.counts = ledger.counts.clone();
+        figures.total = letters.or(opened.total).map(|left| ledger.counts.progress + left);
+    });
+
+    let feedback = Mutex::default();
+    let feed = Feed::new(pipeline, source.clone(), replay, &feedback, progress.epoch);
+    let policy = RejectPolicy::new(pipeline, replaying)?;
+    let mut pending = Pending::default();
+    pending.types = types;
+    let feedback = &feedback;
+    let delivery =
+        Delivery { pipeline, metrics, feedback, ledger, source, emitters, policy, queue, replaying, pending };
+    let stages = Stages::new(pipeline, metrics, feed, transforms, delivery, !replaying);
+    let emitters_wait = pipeline.emitters.iter().any(|(_, emitter)| emitter.plan.waits);
+    let threads = run.threads + usize::from(pipeline.source.plan.waits) + usize::from(emitters_wait);
+    conveyor::run(&stages, threads, threads * PARKED_BYTES_A_THREAD)?;
+    stages.feed.lock().acknowledge()?;
+
+    let Pending { widened, complete, types, .. } = stages.delivery.into_inner().pending;
+    match (widened, types) {
+        (false, _) => Ok(Ending::Committed { complete }),
+        (true, _) if !complete => Ok(Ending::Abandoned),
+        (true, Some(types)) if matches!(start.typing, Typing::Widen | Typing::Survey) => {
+            Ok(Ending::Surveyed { types: Blob(types), took_back: start.typing == Typing::Widen })
+        }
+        _ => Err(Error::new(format!("`{}` asked to read its input again out of turn", pipeline.source.spec.name))),
+    }
+}
+
+fn typing(pipeline: &Pipeline, ledger: &Ledger, replaying: bool, has_types: bool) -> Typing {
+    let source = &pipeline.source.plan;
+    let published = ledger.state.progress().published || ledger.exposed;
+    let may_read_twice = source.infers_types && source.rereadable && !source.endless && !replaying;
+    match may_read_twice && ledger.surveyed.is_none() {
+        true if !published && pipeline.can_take_back() => Typing::Widen,
+        true if !has_types => Typing::Survey,
+        _ if pipeline.emitters.iter().any(|(_, emitter)| emitter.plan.fixed_columns) => Typing::Fixed,
+        _ => Typing::AddColumns,
+    }
+}
+
+pub fn open_transforms(pipeline: &Pipeline, saved: impl Fn(&Part) -> Result<State>) -> Result<Vec<OpenTransform>> {
+    let mut parts = (0..).map(Part::Transform);
+    let open = |step: &crate::pipeline::Step<pipeyard_plugin::raw::TransformPlan>| {
+        let part = step.plan.stateful.then(|| parts.next()).flatten();
+        let mut start = TransformStart::default();
+        (start.facts, start.state) =
+            (pipeline.facts.clone(), part.as_ref().map(&saved).transpose()?.unwrap_or_default());
+        let handle = pipeline.services.transform(&step.spec)?;
+        handle.open(&start)?;
+        Ok(OpenTransform { handle, part })
+    };
+    pipeline.transforms.iter().map(open).collect()
+}

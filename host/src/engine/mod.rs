@@ -1,0 +1,117 @@
+//! Runs a pipeline: bounded, ordered and parallel, committing as it goes.
+//!
+//! A run is a series of attempts. An outage ends one, and the next recovers from the last checkpoint exactly as a new
+//! process would after a kill. Types that turn out too narrow end one too, and the next reads the input again.
+
+mod attempt;
+mod conveyor;
+mod delivery;
+mod feed;
+mod metrics;
+mod parcel;
+mod recovery;
+mod rejects;
+mod replay;
+mod sample;
+mod stages;
+
+use std::time::{Duration, Instant};
+
+use attempt::Ending;
+pub use metrics::{Counts, Figures, Metrics, process_cpu_time};
+use pipeyard_plugin::{Blob, ErrorKind, Outage, Result, Resume};
+pub use sample::sample;
+
+use crate::{pipeline::Pipeline, state::CheckpointFile};
+
+/// An idle stream makes no checkpoints, so time alone must show that an outage is over.
+const HEALTHY_AFTER: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+pub struct Run<'a> {
+    pub pipeline: &'a Pipeline,
+    pub metrics: &'a Metrics,
+    pub threads: usize,
+    /// The input is the dead-letter queue.
+    pub replaying: bool,
+}
+
+/// What outlives an attempt.
+struct Ledger {
+    state: CheckpointFile,
+    /// As of the last checkpoint.
+    counts: Counts,
+    /// The types of the whole input, once a survey has found them.
+    surveyed: Option<Blob>,
+    /// Something that this run wrote may be visible.
+    exposed: bool,
+}
+
+impl Run<'_> {
+    /// Returns whether the input was read to its end, rather than a signal having stopped it.
+    pub fn execute(&self) -> Result<bool> {
+        let pipeline = self.pipeline;
+        let control = &pipeline.services.control;
+        control.watch_signals(pipeline.facts.checkpointed || pipeline.facts.endless)?;
+        let mut state = match &pipeline.checkpoint {
+            Some(checkpoint) => CheckpointFile::lock(&checkpoint.path)?,
+            None => CheckpointFile::in_memory()?,
+        };
+        state.claim(pipeline.identity())?;
+        let nothing = Counts { written: vec![0; pipeline.emitters.len()], ..Counts::default() };
+        self.metrics.update(|figures| figures.counts = nothing.clone());
+        let mut ledger = Ledger { state, counts: nothing.clone(), surveyed: None, exposed: false };
+
+        let mut outage: Option<(Instant, u32)> = None;
+        loop {
+            let (began, checkpoints) = (Instant::now(), self.metrics.figures().checkpoints);
+            let ending = attempt::attempt(self, &mut ledger);
+            control.set_failed(false);
+            match ending {
+                Ok(Ending::Committed { complete }) => return Ok(complete),
+                Ok(Ending::Abandoned) => return Ok(false),
+                Ok(Ending::Surveyed { types, took_back }) => {
+                    if took_back {
+                        log::info!("later values need wider types, so the input is read again");
+                        ledger.state.start_over()?;
+                        ledger.counts = nothing.clone();
+                        crash_point("started-over");
+                    }
+                    ledger.surveyed = Some(types);
+                }
+                Err(error) if error.kind() == ErrorKind::Transient && self.can_go_back(&ledger) => {
+                    let was_healthy = pipeline.facts.endless && began.elapsed() >= HEALTHY_AFTER;
+                    if was_healthy || self.metrics.figures().checkpoints > checkpoints {
+                        outage = None;
+                    }
+                    let (since, failures) = outage.get_or_insert((Instant::now(), 0));
+                    *failures += 1;
+                    let (cause, failures, lasted) = (error.to_string(), *failures, since.elapsed());
+                    control.back_off(&Outage { cause, failures, lasted, wait: None })?;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Whether going back to the last checkpoint keeps the run's guarantee.
+    fn can_go_back(&self, ledger: &Ledger) -> bool {
+        let Pipeline { source, facts, .. } = self.pipeline;
+        let resumes = source.plan.resume != Resume::Never || self.replaying;
+        let may_repeat = facts.checkpointed || facts.endless;
+        (resumes && may_repeat) || (!ledger.exposed && (resumes || source.plan.rereadable))
+    }
+}
+
+/// In a debug build, `PIPEYARD_CRASH_AT=STEP:N` kills the process the Nth time that it passes this step.
+fn crash_point(step: &str) {
+    use std::sync::atomic::{AtomicU64, Ordering};
+    static PASSED: AtomicU64 = AtomicU64::new(0);
+    if cfg!(debug_assertions)
+        && let Ok(wanted) = std::env::var("PIPEYARD_CRASH_AT")
+        && let Some(count) = wanted.strip_prefix(step).and_then(|rest| rest.strip_prefix(':'))
+        && count.parse() == Ok(PASSED.fetch_add(1, Ordering::SeqCst) + 1)
+    {
+        let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+    }
+}

@@ -1,0 +1,81 @@
+//! The one path for bad data: `on-error`.
+
+use arrow_array::RecordBatch;
+use bytes::Bytes;
+use pipeyard_plugin::{Error, FormatHandle, HostServices, Payload, Reject, Result};
+use serde_json::Value;
+
+use crate::{
+    pipeline::Pipeline,
+    spec::Policy,
+    state::{Letter, Stage, rows},
+    terminal::{counted, redact},
+};
+
+const LOGGED_REJECTS: u64 = 3;
+
+pub struct RejectPolicy<'a> {
+    pipeline: &'a Pipeline,
+    limit: Option<u64>,
+    json: FormatHandle,
+}
+
+impl<'a> RejectPolicy<'a> {
+    pub fn new(pipeline: &'a Pipeline, replaying: bool) -> Result<Self> {
+        // Letters that still fail were counted when they first did, and must not hold up those that now pass.
+        let limit = pipeline.on_error.max_rejects.filter(|_| !replaying);
+        Ok(Self { pipeline, limit, json: pipeline.services.format("json", &Value::Null)? })
+    }
+
+    /// Fails the run, or gives the dead letters to keep. `earlier` records were rejected before this one.
+    pub fn judge(&self, stage: Stage, reject: Reject, earlier: u64, attempts: u32) -> Result<Vec<Letter>> {
+        let policy = self.pipeline.on_error.policy;
+        if policy == Policy::Fail {
+            let advice = "To set bad records aside instead, give the spec an `on-error` policy.";
+            return Err(Error::new(format!("{}\n{advice}", describe(&stage, &reject))));
+        }
+        if let Some(limit) = self.limit.filter(|&limit| earlier + reject.count() > limit) {
+            let (limit, last) = (counted(limit, "record"), describe(&stage, &reject));
+            return Err(Error::new(format!("`maxRejects` allows {limit} to be rejected, and one more was: {last}")));
+        }
+        if earlier < LOGGED_REJECTS {
+            log::warn!("rejected: {}", describe(&stage, &reject));
+        }
+        if policy == Policy::Skip {
+            return Ok(Vec::new());
+        }
+        let Reject { cause, position, payload } = reject;
+        let letter = |payload, context, row| Letter {
+            stage: stage.clone(),
+            payload,
+            context,
+            row,
+            error: redact(&cause),
+            position: position.as_deref().map(redact),
+            attempts,
+        };
+        match payload {
+            Payload::Raw { bytes, context } => Ok(vec![letter(bytes, context, None)]),
+            Payload::Rows(batch) => {
+                let row_letter = |row| {
+                    let row = batch.slice(row, 1);
+                    Ok(letter(self.as_json(&row), String::new(), Some(rows::to_bytes(&row)?)))
+                };
+                (0..batch.num_rows()).map(row_letter).collect()
+            }
+        }
+    }
+
+    /// For people to read. A replay uses the row itself, so one that JSON cannot show loses nothing.
+    fn as_json(&self, row: &RecordBatch) -> Bytes {
+        self.json.encode(&row.clone().into()).map(|encoded| encoded.messages.data().clone()).unwrap_or_default()
+    }
+}
+
+pub fn describe(stage: &Stage, reject: &Reject) -> String {
+    match (stage, &reject.position) {
+        (Stage::Source, Some(position)) => format!("{position}: {}", reject.cause),
+        (_, Some(position)) => format!("{stage}, {position}: {}", reject.cause),
+        (_, None) => format!("{stage}: {}", reject.cause),
+    }
+}

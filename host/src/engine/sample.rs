@@ -1,0 +1,52 @@
+//! The first records of a pipeline, with no emitter, no state and no acknowledgement.
+
+use std::time::{Duration, Instant};
+
+use arrow_array::RecordBatch;
+use pipeyard_plugin::{Epoch, Next, Result, SourceStart, State};
+
+use super::{attempt::open_transforms, parcel::Parcel, rejects::describe, stages};
+use crate::{pipeline::Pipeline, state::Stage};
+
+/// How long to wait for a source that has nothing.
+const PATIENCE: Duration = Duration::from_secs(5);
+const SHOWN_REJECTS: usize = 3;
+
+/// At least `rows` records, if there are that many.
+pub fn sample(pipeline: &Pipeline, rows: usize) -> Result<Vec<RecordBatch>> {
+    let source = pipeline.services.source(&pipeline.source.spec)?;
+    let mut start = SourceStart::default();
+    (start.facts, start.used_columns) = (pipeline.facts.clone(), pipeline.used_columns());
+    source.open(&start)?;
+    let transforms = open_transforms(pipeline, |_| Ok(State::default()))?;
+
+    let (mut batches, mut rejects, began) = (Vec::<RecordBatch>::new(), 0, Instant::now());
+    let mut ended = false;
+    while !ended && batches.iter().map(RecordBatch::num_rows).sum::<usize>() < rows.max(1) {
+        let out_of_time = pipeline.source.plan.endless && began.elapsed() >= PATIENCE;
+        let mut parcel = match if out_of_time { Next::End } else { source.next()? } {
+            Next::Chunk(chunk) => Parcel::of_chunk(chunk),
+            Next::Idle | Next::Checkpoint => continue,
+            Next::End => {
+                ended = true;
+                let mut epoch = Epoch::default();
+                (epoch.flush, epoch.last, epoch.complete) = (true, true, true);
+                Parcel { barrier: Some(epoch), ..Parcel::new(Stage::Source) }
+            }
+        };
+        stages::decode(&mut parcel)?;
+        for (index, transform) in transforms.iter().enumerate() {
+            stages::transform(index, transform, &mut parcel)?;
+        }
+        for (stage, reject) in parcel.rejects.iter().take(SHOWN_REJECTS.saturating_sub(rejects)) {
+            log::warn!("rejected: {}", describe(stage, reject));
+        }
+        rejects += parcel.rejects.len();
+        batches.extend(parcel.batches);
+    }
+    // Only the first records were seen, so what the source finds wrong now may be right further on.
+    if let Err(error) = source.finish() {
+        log::warn!("{error}");
+    }
+    Ok(batches)
+}

@@ -1,0 +1,60 @@
+//! The host's answers to plugins.
+
+use std::{sync::Arc, time::Duration};
+
+use pipeyard_plugin::{
+    Error, ErrorKind, FormatHandle, Host, HostServices, Outage, Result, StoreHandle,
+    raw::{Created, Kind},
+};
+use serde_json::Value;
+
+use super::{Registry, scheme};
+use crate::control::Control;
+
+#[derive(Clone)]
+pub struct Services {
+    pub registry: Arc<Registry>,
+    pub control: Arc<Control>,
+}
+
+impl Services {
+    pub fn host(&self) -> Host {
+        Host::new(self.clone())
+    }
+}
+
+impl HostServices for Services {
+    fn store(&self, url: &str, options: &Value) -> Result<StoreHandle> {
+        let scheme = scheme(url).unwrap_or("file".into());
+        let stores = || self.registry.of_kind(Kind::Store);
+        let Some(entry) = stores().find(|entry| entry.info.schemes.contains(&scheme)) else {
+            let known: Vec<&str> = stores().flat_map(|entry| &entry.info.schemes).map(String::as_str).collect();
+            let message = format!("no plugin has a store for {scheme}://; there are stores for {}", known.join(", "));
+            return Err(Error::of(ErrorKind::Options, message));
+        };
+        match entry.create(options, &self.host())? {
+            Created::Store(store) => Ok(store),
+            _ => Err(Error::new(format!("`{}` is no store", entry.info.name))),
+        }
+    }
+
+    fn format(&self, name: &str, options: &Value) -> Result<FormatHandle> {
+        let name = format!("{}-format", name.to_lowercase().trim_end_matches("-format"));
+        match self.registry.find(&name, Some(Kind::Format))?.create(options, &self.host())? {
+            Created::Format(format) => Ok(format),
+            _ => Err(Error::new(format!("`{name}` is no format"))),
+        }
+    }
+
+    fn cancelled(&self) -> Result<bool> {
+        Ok(self.control.cancelled())
+    }
+
+    fn pause(&self, duration: &Duration) -> Result<()> {
+        self.control.pause(*duration)
+    }
+
+    fn back_off(&self, outage: &Outage) -> Result<()> {
+        self.control.back_off(outage)
+    }
+}

@@ -1,0 +1,200 @@
+//! Spec text to JSON: comments, environment variables, and the place of every key.
+
+use std::{collections::HashMap, path::Path};
+
+use jsonc_parser::{CollectOptions, ParseOptions, ast, common::Ranged, parse_to_ast};
+use pipeyard_plugin::{Error, ErrorKind, Mistake, Result, options::child_pointer};
+use serde_json::{Map, Value};
+
+pub struct Document {
+    pub value: Value,
+    /// Repeated keys and unset variables.
+    pub mistakes: Vec<Mistake>,
+    /// `None` for a spec that a command line implied.
+    file: Option<File>,
+}
+
+struct File {
+    name: String,
+    text: String,
+    /// The offset of each key or item, by JSON pointer.
+    places: HashMap<String, usize>,
+}
+
+impl Document {
+    pub fn implied(value: Value) -> Self {
+        Self { value, mistakes: Vec::new(), file: None }
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        let text = std::fs::read_to_string(path).map_err(|error| match error.kind() {
+            std::io::ErrorKind::InvalidData => bad_spec(format!("{name}: a spec must be saved as UTF-8")),
+            _ => bad_spec(format!("cannot read the spec {name}: {error}")),
+        })?;
+        Self::parse(name, text.trim_start_matches('\u{feff}'), &|name| std::env::var(name).ok())
+    }
+
+    fn parse(name: String, text: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+        let syntax = ParseOptions {
+            allow_comments: true,
+            allow_trailing_commas: true,
+            allow_loose_object_property_names: false,
+            allow_missing_commas: false,
+            allow_single_quoted_strings: false,
+            allow_hexadecimal_numbers: false,
+            allow_unary_plus_numbers: false,
+            allow_bare_decimal_point_numbers: false,
+            allow_non_finite_numbers: false,
+            allow_extended_string_escapes: false,
+        };
+        let parsed = parse_to_ast(text, &CollectOptions::default(), &syntax).map_err(|error| {
+            let (line, column) = (error.line_display(), error.column_display());
+            bad_spec(format!("{name}:{line}:{column}: this is not JSON: {}", error.kind()))
+        })?;
+        let root = parsed.value.ok_or_else(|| bad_spec(format!("{name}: the spec is empty")))?;
+        let mut reader = Reader { variable, places: HashMap::from([(String::new(), root.start())]), mistakes: vec![] };
+        let value = reader.value(root, "");
+        Ok(Self {
+            value,
+            mistakes: reader.mistakes,
+            file: Some(File { name, text: text.into(), places: reader.places }),
+        })
+    }
+
+    /// One error that lists all the mistakes, a line each, in the order of the file.
+    pub fn refuse(&self, mut mistakes: Vec<Mistake>) -> Error {
+        mistakes.sort_by_key(|mistake| self.file.as_ref().map(|file| file.offset(&mistake.pointer)));
+        let line = |mistake: &Mistake| match &self.file {
+            Some(file) => format!("{}: {}", file.place(&mistake.pointer), mistake.message),
+            None => mistake.message.clone(),
+        };
+        let lines: Vec<String> = mistakes.iter().map(line).collect();
+        match lines.as_slice() {
+            [only] => bad_spec(only.clone()),
+            _ => bad_spec(format!("the spec has {} mistakes\n  {}", lines.len(), lines.join("\n  "))),
+        }
+    }
+}
+
+impl File {
+    /// A key that is missing takes the place of the object that lacks it.
+    fn offset(&self, pointer: &str) -> usize {
+        let mut ancestors = std::iter::successors(Some(pointer), |pointer| Some(pointer.rsplit_once('/')?.0));
+        ancestors.find_map(|pointer| self.places.get(pointer).copied()).unwrap_or(0)
+    }
+
+    fn place(&self, pointer: &str) -> String {
+        let before = &self.text[..self.offset(pointer)];
+        let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+        format!("{}:{}:{column}", self.name, before.matches('\n').count() + 1)
+    }
+}
+
+fn bad_spec(message: String) -> Error {
+    Error::of(ErrorKind::Options, message)
+}
+
+struct Reader<'a> {
+    variable: &'a dyn Fn(&str) -> Option<String>,
+    places: HashMap<String, usize>,
+    mistakes: Vec<Mistake>,
+}
+
+impl Reader<'_> {
+    fn value(&mut self, node: ast::Value, pointer: &str) -> Value {
+        match node {
+            ast::Value::NullKeyword(_) => Value::Null,
+            ast::Value::BooleanLit(literal) => literal.value.into(),
+            ast::Value::NumberLit(literal) => literal.value.parse().unwrap_or_else(|_| {
+                self.mistake(pointer, format!("{} is not a JSON number; put it in quotes", literal.value));
+                Value::Null
+            }),
+            ast::Value::StringLit(literal) => self.substitute(&literal.value, pointer).into(),
+            ast::Value::Array(array) => {
+                let item = |(index, item): (usize, ast::Value)| {
+                    let pointer = format!("{pointer}/{index}");
+                    self.places.insert(pointer.clone(), item.start());
+                    self.value(item, &pointer)
+                };
+                array.elements.into_iter().enumerate().map(item).collect()
+            }
+            ast::Value::Object(object) => {
+                let mut fields = Map::new();
+                for property in object.properties {
+                    let key = property.name.as_str().to_owned();
+                    let pointer = child_pointer(pointer, &key);
+                    self.places.insert(pointer.clone(), property.start());
+                    if fields.contains_key(&key) {
+                        self.mistake(&pointer, format!("`{key}` is given twice; remove one"));
+                    }
+                    fields.insert(key, self.value(property.value, &pointer));
+                }
+                fields.into()
+            }
+        }
+    }
+
+    fn substitute(&mut self, text: &str, pointer: &str) -> String {
+        let (mut result, mut rest) = (String::new(), text);
+        while let Some((before, after)) = rest.split_once("${") {
+            if let Some(before) = before.strip_suffix('$') {
+                result.extend([before, "${"]);
+                rest = after;
+                continue;
+            }
+            let Some((reference, after)) = after.split_once('}') else {
+                self.mistake(pointer, "a `${` is never closed; write `$${` for a plain one".into());
+                break;
+            };
+            let value = match reference.split_once(":-") {
+                Some((name, default)) => (self.variable)(name).filter(|set| !set.is_empty()).or(Some(default.into())),
+                None => (self.variable)(reference),
+            };
+            if value.is_none() {
+                let advice = format!("set it, or give a default as in `${{{reference}:-value}}`");
+                self.mistake(pointer, format!("the environment variable `{reference}` is not set: {advice}"));
+            }
+            result.extend([before, value.as_deref().unwrap_or(reference)]);
+            rest = after;
+        }
+        result + rest
+    }
+
+    fn mistake(&mut self, pointer: &str, message: String) {
+        self.mistakes.push(Mistake { pointer: pointer.into(), message });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parse(text: &str) -> Result<Document> {
+        Document::parse("s.json".into(), text, &|name| (name == "SET").then(|| "a\"${SET}".into()))
+    }
+
+    #[test]
+    fn variables_are_replaced_once_and_only_in_values() {
+        let document = parse(r#"{"${SET}": ["${SET}", "x${NO:-y}z", "$${SET}", "$5"]}"#).unwrap();
+        assert_eq!(document.value, json!({"${SET}": ["a\"${SET}", "xyz", "${SET}", "$5"]}));
+        assert_eq!(document.mistakes, []);
+    }
+
+    #[test]
+    fn mistakes_have_their_line_and_column() {
+        let document = parse("{ // é\n \"é\": 1, \"b\": \"${NO}\",\n  \"é\": 2}").unwrap();
+        let said = document.refuse(document.mistakes.clone()).to_string();
+        assert!(said.contains("s.json:2:10: the environment variable `NO`"), "{said}");
+        assert!(said.contains("s.json:3:3: `é` is given twice"), "{said}");
+        assert!(parse("{\n\"a\" 1}").err().unwrap().to_string().starts_with("s.json:2:5: this is not JSON"));
+    }
+
+    #[test]
+    fn numbers_keep_every_digit() {
+        let digits = "123456789012345678901234567890.5";
+        assert_eq!(parse(digits).unwrap().value.to_string(), digits);
+    }
+}

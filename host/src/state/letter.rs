@@ -1,0 +1,101 @@
+//! One dead letter.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use serde::Serialize;
+
+/// Where a record was rejected, which is where its replay enters.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Stage {
+    Source,
+    /// By its place in the spec, from 0.
+    Transform(usize),
+    /// By its id.
+    Emitter(String),
+}
+
+impl Stage {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Transform(_) => "transform",
+            Self::Emitter(_) => "emitter",
+        }
+    }
+
+    pub fn transform(&self) -> Option<usize> {
+        if let Self::Transform(index) = self { Some(*index) } else { None }
+    }
+
+    pub fn emitter(&self) -> Option<&str> {
+        if let Self::Emitter(id) = self { Some(id) } else { None }
+    }
+}
+
+impl std::fmt::Display for Stage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Source => f.write_str("source"),
+            Self::Transform(index) => write!(f, "transform {}", index + 1),
+            Self::Emitter(id) => write!(f, "emitter `{id}`"),
+        }
+    }
+}
+
+pub struct Letter {
+    pub stage: Stage,
+    /// The original text, or the row as JSON.
+    pub payload: Bytes,
+    /// What the source needs to decode the payload again.
+    pub context: String,
+    /// The row itself, exactly, if a transform or an emitter rejected it.
+    pub row: Option<Vec<u8>>,
+    pub error: String,
+    pub position: Option<String>,
+    pub attempts: u32,
+}
+
+pub struct StoredLetter {
+    /// Rises with each letter, and is never used again.
+    pub id: i64,
+    /// The source's component and location.
+    pub origin: String,
+    pub time: String,
+    pub letter: Letter,
+}
+
+/// A letter as users see it.
+#[derive(Serialize)]
+pub struct ShownLetter {
+    pub id: i64,
+    pub time: String,
+    pub origin: String,
+    pub stage: &'static str,
+    /// The transform's place in the spec, from 1.
+    pub transform: Option<usize>,
+    pub emitter: Option<String>,
+    pub position: Option<String>,
+    pub error: String,
+    pub attempts: u32,
+    pub payload: String,
+    /// The exact bytes, where `payload` could not show them as UTF-8.
+    pub payload_base64: Option<String>,
+}
+
+impl From<StoredLetter> for ShownLetter {
+    fn from(StoredLetter { id, origin, time, letter }: StoredLetter) -> Self {
+        Self {
+            id,
+            time,
+            origin,
+            stage: letter.stage.name(),
+            transform: letter.stage.transform().map(|index| index + 1),
+            emitter: letter.stage.emitter().map(Into::into),
+            position: letter.position,
+            error: letter.error,
+            attempts: letter.attempts,
+            payload: String::from_utf8_lossy(&letter.payload).into(),
+            payload_base64: str::from_utf8(&letter.payload).is_err().then(|| STANDARD.encode(&letter.payload)),
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! What the host keeps on disk: checkpoints and dead letters, each in a versioned SQLite file.
+
+mod checkpoint;
+mod database;
+mod dead_letters;
+mod letter;
+pub mod rows;
+
+pub use checkpoint::{CheckpointFile, Part, Progress};
+pub use dead_letters::{DeadLetters, QueueWriter};
+pub use letter::{Letter, ShownLetter, Stage, StoredLetter};

@@ -1,0 +1,162 @@
+//! Keeps passwords, tokens and URL query values out of every message.
+
+use parking_lot::RwLock;
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+
+const MASK: &str = "***";
+/// Shorter header, property and query values are words like `true` or `orders`, which messages need.
+const SHORTEST_TOKEN: usize = 12;
+const SECRET_MAPS: [&str; 2] = ["headers", "properties"];
+const SECRET_WORDS: [&str; 5] = ["password", "secret", "token", "auth", "key"];
+
+/// Longest first, so that a secret inside another does not leave the rest of that one showing.
+static SECRETS: RwLock<Vec<String>> = RwLock::new(Vec::new());
+
+/// Remembers the secrets among a component's options, given their JSON Schema.
+pub fn learn_secrets(options: &Value, schema: &Value) {
+    match options {
+        Value::String(text) if is_secret(schema) => remember(text),
+        Value::String(text) => urls(text).for_each(|(_, url)| learn_url(url)),
+        Value::Array(items) => items.iter().for_each(|item| learn_secrets(item, &schema["items"])),
+        Value::Object(fields) => {
+            for (key, value) in fields {
+                if SECRET_MAPS.contains(&key.as_str()) {
+                    let texts = value.as_object().into_iter().flatten();
+                    texts.for_each(|(name, text)| learn_named(name, text.as_str().unwrap_or_default()));
+                }
+                let field = schemas(schema).find_map(|schema| schema["properties"].get(key));
+                learn_secrets(value, field.unwrap_or(&schema["additionalProperties"]));
+            }
+        }
+        _ => {}
+    }
+}
+
+fn schemas(schema: &Value) -> impl Iterator<Item = &Value> {
+    std::iter::once(schema).chain(pipeyard_plugin::options::alternatives(schema))
+}
+
+fn is_secret(schema: &Value) -> bool {
+    schemas(schema).any(|schema| schema["writeOnly"] == true)
+}
+
+fn learn_url(url: &str) {
+    let decoded = |text| percent_decode_str(text).decode_utf8_lossy();
+    if let Some(password) = password(url) {
+        remember(&url[password.clone()]);
+        remember(&decoded(&url[password]));
+    }
+    for (name, value) in query(url).into_iter().flat_map(|query| query.split('&')).filter_map(|p| p.split_once('=')) {
+        if name != "table" {
+            learn_named(name, value);
+            learn_named(name, &decoded(value));
+        }
+    }
+}
+
+fn learn_named(name: &str, value: &str) {
+    let telling_name = SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word));
+    // `Bearer TOKEN` may come back as the token alone.
+    for text in [value, value.rsplit(' ').next().unwrap_or(value)] {
+        if telling_name || text.len() >= SHORTEST_TOKEN {
+            remember(text);
+        }
+    }
+}
+
+fn remember(secret: &str) {
+    let mut secrets = SECRETS.write();
+    if !secret.is_empty() && !secrets.iter().any(|known| known == secret) {
+        secrets.push(secret.into());
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    }
+}
+
+/// Masks the secrets learnt so far, and the password and query values of any URL.
+pub fn redact(text: &str) -> String {
+    let text = SECRETS.read().iter().fold(text.to_owned(), |text, secret| mask_word(&text, secret));
+    let (mut masked, mut done) = (String::new(), 0);
+    for (start, url) in urls(&text) {
+        masked += &text[done..start];
+        masked += &mask_url(url);
+        done = start + url.len();
+    }
+    masked + &text[done..]
+}
+
+/// A short secret inside a longer word is a coincidence, and masking it there would give it away.
+fn mask_word(text: &str, secret: &str) -> String {
+    let in_word = |c: char| c.is_alphanumeric() || c == '-';
+    let (mut masked, mut done) = (String::new(), 0);
+    for (start, _) in text.match_indices(secret) {
+        let end = start + secret.len();
+        let alone = !text[..start].ends_with(in_word) && !text[end..].starts_with(in_word);
+        if (alone && !text[end..].starts_with("://")) || secret.len() >= SHORTEST_TOKEN {
+            masked += &text[done..start];
+            masked += MASK;
+            done = end;
+        }
+    }
+    masked + &text[done..]
+}
+
+/// Each URL from its `://` on, with its offset.
+fn urls(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let mut from = 0;
+    std::iter::from_fn(move || {
+        let start = from + text[from..].find("://")?;
+        let url = text[start..].split(|c: char| c.is_whitespace() || "\"`<>".contains(c)).next()?;
+        let url = url.trim_end_matches([')', ',', ';', ':']);
+        from = start + url.len().max(1);
+        Some((start, url))
+    })
+}
+
+fn password(url: &str) -> Option<std::ops::Range<usize>> {
+    let authority = url.strip_prefix("://")?.split('/').next()?;
+    let user_info = &authority[..authority.rfind('@')?];
+    Some("://".len() + user_info.find(':')? + 1.."://".len() + user_info.len())
+}
+
+fn query(url: &str) -> Option<&str> {
+    let after_password = password(url).map_or(0, |password| password.end);
+    url[after_password..].split_once('?').map(|(_, query)| query)
+}
+
+fn mask_url(url: &str) -> String {
+    let query = query(url).unwrap_or_default();
+    let mut masked = url[..url.len() - query.len()].to_owned();
+    if let Some(password) = password(url) {
+        masked.replace_range(password, MASK);
+    }
+    let mask_pair = |pair: &str| pair.split_once('=').map_or(pair.to_owned(), |(name, _)| format!("{name}={MASK}"));
+    masked + &query.split('&').map(mask_pair).collect::<Vec<_>>().join("&")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn any_url_loses_its_password_and_query_values() {
+        assert_eq!(
+            redact("cannot reach (postgresql://ann:p@ss?1@db:5432/shop?sslmode=require&x=1), nor s3://b/part-?.csv"),
+            "cannot reach (postgresql://ann:***@db:5432/shop?sslmode=***&x=***), nor s3://b/part-?.csv"
+        );
+    }
+
+    #[test]
+    fn secrets_among_options_are_masked_wherever_they_turn_up() {
+        let options = json!({
+            "url": "https://u:top%2Fsy@h/?sig=0123456789abcdef",
+            "sasl": {"password": "turvy"},
+            "headers": {"Authorization": "Bearer xyzzy", "Accept": "text/csv"},
+        });
+        let schema = json!({"properties": {"sasl": {"properties": {"password": {"writeOnly": true}}}}});
+        learn_secrets(&options, &schema);
+        assert_eq!(redact("top/sy, turvy, xyzzy, a0123456789abcdefb, text/csv"), "***, ***, ***, a***b, text/csv");
+    }
+}

@@ -1,0 +1,63 @@
+//! The cells of one column in a run of rows, gathered for a tight loop.
+
+use std::ops::Range;
+
+use crate::split::{Splitter, unquote};
+use crate::values::Spellings;
+
+/// The good rows of one run.
+pub(crate) struct Run<'a> {
+    pub splitter: &'a Splitter<'a>,
+    /// Each row's first cell.
+    pub firsts: &'a [u32],
+    /// How many good rows the chunk had before these.
+    pub rows_before: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Cell {
+    /// Among the chunk's good rows.
+    row: u32,
+    start: u32,
+    end: u32,
+}
+
+/// The cells that are not null.
+pub(crate) struct Cells<'a> {
+    pub text: &'a [u8],
+    pub has_doubled_quotes: bool,
+    cells: &'a [Cell],
+}
+
+impl Cells<'_> {
+    /// Each one's row, and its place with any quotes.
+    #[inline(always)]
+    pub fn iter(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
+        self.cells.iter().map(|cell| (cell.row as usize, cell.start as usize..cell.end as usize))
+    }
+}
+
+impl<'a> Run<'a> {
+    /// Empty cells are left out without a branch, as scattered ones cannot be predicted.
+    #[inline(never)]
+    pub fn gather(&self, column: usize, spellings: &Spellings, room: &'a mut Vec<Cell>) -> Cells<'a> {
+        let text = self.splitter.text;
+        if room.len() < self.firsts.len() {
+            room.resize(self.firsts.len(), Cell::default());
+        }
+        let (room, mut count) = (&mut room[..], 0);
+        for (row, (start, end)) in (self.rows_before as u32..).zip(self.splitter.column(self.firsts, column)) {
+            room[count] = Cell { row, start, end };
+            count += usize::from(start < end);
+        }
+        if spellings.has_null_values() {
+            for index in 0..std::mem::take(&mut count) {
+                let cell = room[index];
+                room[count] = cell;
+                count +=
+                    usize::from(!spellings.is_listed_null(&unquote(&text[cell.start as usize..cell.end as usize])));
+            }
+        }
+        Cells { text, has_doubled_quotes: self.splitter.has_doubled_quotes, cells: &room[..count] }
+    }
+}

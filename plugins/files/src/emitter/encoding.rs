@@ -1,0 +1,145 @@
+//! The parallel half of a file emitter: batches are split by partition, encoded and compressed.
+
+use std::sync::{Arc, OnceLock};
+
+use arrow_array::RecordBatch;
+use arrow_schema::SchemaRef;
+use bytes::Bytes;
+use indexmap::IndexMap;
+use pipeyard_codec::Encoder;
+use pipeyard_plugin::{Encode, Encoded, Error, Reject, Result, batch_bytes, options::suggest};
+use pipeyard_text_write::{JsonWriteOptions, JsonWriter};
+use serde_json::{Map, Value};
+
+use super::FileOptions;
+use crate::{compression::Compression, data_error, hive};
+
+/// What file systems allow for one name.
+const LONGEST_NAME: usize = 255;
+/// A part takes whole pieces, so they must be well below its size, also after growing into text.
+const PIECES_A_PART: u64 = 8;
+
+pub struct Codec {
+    pub encoder: Box<dyn Encoder>,
+    pub ending: &'static str,
+    pub is_text: bool,
+    pub compression: Compression,
+}
+
+/// Encoded rows of one schema and partition.
+pub struct Piece {
+    pub schema: SchemaRef,
+    /// Its folders below the emitter's, each ending in `/`.
+    pub partition: String,
+    /// Empty if there were no rows.
+    pub bytes: Bytes,
+    pub index: Vec<u8>,
+    /// The rows themselves, while the one output file might still refuse them.
+    pub rows: Vec<RecordBatch>,
+}
+
+/// A schema that the one output file has taken. `None` for a folder, which takes any.
+pub type Admitted = Option<Arc<OnceLock<SchemaRef>>>;
+
+pub struct BlockEncoder {
+    codec: Arc<Codec>,
+    partition_by: Vec<String>,
+    /// Prints partition values as the text formats do.
+    printer: JsonWriter,
+    largest_piece: usize,
+    admitted: Admitted,
+}
+
+impl BlockEncoder {
+    pub fn new(codec: Arc<Codec>, files: &FileOptions, admitted: Admitted) -> Result<Self> {
+        let printer = JsonWriter::new(&JsonWriteOptions::default()).map_err(data_error)?;
+        let largest_piece = usize::try_from(files.max_file_bytes() / PIECES_A_PART).unwrap_or(usize::MAX).max(1);
+        Ok(Self { codec, partition_by: files.partition_by.clone(), printer, largest_piece, admitted })
+    }
+
+    /// The rows of each partition, in their order.
+    fn partitions(&self, batches: &[RecordBatch], rejects: &mut Vec<Reject>) -> Result<Vec<(String, RecordBatch)>> {
+        let schema = batches[0].schema();
+        let missing = |name: &String| {
+            let hint = suggest(name, schema.fields().iter().map(|field| field.name().as_str()));
+            Error::new(format!("`partitionBy` names `{name}`, which the records lack: {hint}"))
+        };
+        let columns = self.partition_by.iter().map(|name| schema.index_of(name).map_err(|_| missing(name)));
+        let columns = columns.collect::<Result<Vec<_>>>()?;
+        let printed = |batch: &RecordBatch| self.printer.messages(&batch.project(&columns)?).map_err(data_error);
+        let keys = batches.iter().map(printed).collect::<Result<Vec<_>>>()?;
+        let mut groups: IndexMap<&[u8], Vec<(usize, usize)>> = IndexMap::new();
+        for (batch, (text, ends)) in keys.iter().enumerate() {
+            let mut start = 0;
+            for (row, &end) in ends.iter().enumerate() {
+                groups.entry(&text[std::mem::replace(&mut start, end)..end]).or_default().push((batch, row));
+            }
+        }
+
+        let (batches, mut partitions) = (batches.iter().collect::<Vec<_>>(), Vec::new());
+        for (key, rows) in groups {
+            let rows = arrow_select::interleave::interleave_record_batch(&batches, &rows)?;
+            let name = |(column, value): (String, Value)| match value {
+                Value::Null => hive::folder_name(&column, None),
+                Value::String(text) => hive::folder_name(&column, Some(&text)),
+                other => hive::folder_name(&column, Some(&other.to_string())),
+            };
+            let names: Vec<String> = serde_json::from_slice::<Map<String, Value>>(key)?.into_iter().map(name).collect();
+            match names.iter().position(|name| name.len() > LONGEST_NAME) {
+                Some(index) => {
+                    let cause =
+                        format!("column `{}`: the value is too long to name a folder", self.partition_by[index]);
+                    rejects.push(Reject::rows(rows, cause));
+                }
+                None => partitions.push((names.join("/") + "/", rows)),
+            }
+        }
+        Ok(partitions)
+    }
+
+    fn pieces(&self, partition: &str, batches: &[RecordBatch], pieces: &mut Vec<Piece>) -> Result<()> {
+        let bytes = if self.admitted.is_some() { 0 } else { batches.iter().map(batch_bytes).sum() };
+        if bytes <= self.largest_piece {
+            pieces.push(self.piece(partition, batches)?);
+            return Ok(());
+        }
+        let all = arrow_select::concat::concat_batches(batches[0].schema_ref(), batches)?;
+        let step = (all.num_rows() / bytes.div_ceil(self.largest_piece)).max(1);
+        for start in (0..all.num_rows()).step_by(step) {
+            pieces.push(self.piece(partition, &[all.slice(start, step.min(all.num_rows() - start))])?);
+        }
+        Ok(())
+    }
+
+    fn piece(&self, partition: &str, batches: &[RecordBatch]) -> Result<Piece> {
+        let schema = batches[0].schema();
+        let mut piece = Piece { schema, partition: partition.into(), bytes: Bytes::new(), index: vec![], rows: vec![] };
+        if batches.iter().any(|batch| batch.num_rows() > 0) {
+            let block = self.codec.encoder.block(batches).map_err(data_error)?;
+            (piece.bytes, piece.index) = (self.codec.compression.pack(block.bytes)?.into(), block.index);
+            if self.admitted.as_ref().is_some_and(|admitted| admitted.get() != Some(&piece.schema)) {
+                piece.rows = batches.to_vec();
+            }
+        }
+        Ok(piece)
+    }
+}
+
+impl Encode for BlockEncoder {
+    type Block = Vec<Piece>;
+
+    fn encode(&self, batches: Vec<RecordBatch>) -> Result<Encoded<Vec<Piece>>> {
+        let (mut pieces, mut rejects) = (Vec::new(), Vec::new());
+        for alike in batches.chunk_by(|a, b| a.schema_ref() == b.schema_ref()) {
+            if self.partition_by.is_empty() {
+                self.pieces("", alike, &mut pieces)?;
+                continue;
+            }
+            for (partition, rows) in self.partitions(alike, &mut rejects)? {
+                self.pieces(&partition, &[rows], &mut pieces)?;
+            }
+        }
+        let size = |piece: &Piece| piece.bytes.len() + piece.rows.iter().map(batch_bytes).sum::<usize>();
+        Ok(Encoded { bytes: pieces.iter().map(size).sum(), block: pieces, rejects })
+    }
+}

@@ -1,0 +1,180 @@
+//! File emitters: one way to stage, roll and publish files, with an encoder for each format.
+
+mod encoding;
+mod formats;
+mod output;
+mod part;
+mod pipe;
+
+use std::{marker::PhantomData, sync::Arc};
+
+use encoding::{BlockEncoder, Codec, Piece};
+pub use formats::{Arrow, Csv, Jsonl, Parquet};
+use output::Output;
+use pipeyard_plugin::{
+    Changes, Commit, Component, Definition, Emitter, EmitterPlan, EmitterStart, Epoch, Error, Host, Implied, Prepared,
+    Reject, Result, RunFacts,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::json;
+
+use crate::{
+    compression::Compression,
+    location::{self, StoreOptions},
+    options_error,
+};
+
+/// Rows are split among partitions after this much has been gathered, so that each partition's share is not tiny.
+const PARTITIONED_BLOCK_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FileOptions {
+    /// One file, `-` for stdout, or a folder of parts if it ends in `/`; local, or a URL of any installed store.
+    #[schemars(length(min = 1))]
+    path: String,
+    /// What a run from the top does about a file, or parts, that are there already.
+    #[serde(default)]
+    on_exists: OnExists,
+    /// Splits a folder into `column=value` folders by these columns. The files keep the columns too.
+    #[serde(default)]
+    partition_by: Vec<String>,
+    /// In a folder, a part ends before it passes this size. The default is 512 MiB.
+    #[schemars(range(min = 1))]
+    max_file_bytes: Option<u64>,
+    /// In an endless run, records are published at the first checkpoint after they have waited this long.
+    #[serde(default = "FileOptions::default_max_file_age_ms")]
+    max_file_age_ms: u64,
+    /// Options for the store that serves `path`.
+    #[serde(default)]
+    store: StoreOptions,
+}
+
+impl FileOptions {
+    fn default_max_file_age_ms() -> u64 {
+        60_000
+    }
+
+    fn is_folder(&self) -> bool {
+        self.path.ends_with('/')
+    }
+
+    fn max_file_bytes(&self) -> u64 {
+        if self.is_folder() { self.max_file_bytes.unwrap_or(512 << 20) } else { u64::MAX }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum OnExists {
+    /// The run fails before it writes.
+    #[default]
+    Exception,
+    /// They are replaced once the new output is whole.
+    Replace,
+    /// They stay, and this emitter writes nothing.
+    Skip,
+}
+
+/// An emitter's options, and the codec that they ask for.
+pub trait FileFormat: DeserializeOwned + JsonSchema + Send + Sync + 'static {
+    const NAME: &'static str;
+    const EXAMPLE: &'static str;
+    const ENDINGS: &'static [&'static str];
+    /// One file can take a column that its earlier records lack.
+    const ADDS_COLUMNS: bool = false;
+
+    fn files(&self) -> &FileOptions;
+
+    fn codec(&self) -> pipeyard_codec::Result<Codec>;
+}
+
+pub fn definition<F: FileFormat>() -> Definition {
+    Definition::emitter::<FileEmitter<F>>().for_endings(F::ENDINGS, |implied: &Implied| {
+        let mut options = json!({"path": implied.location});
+        if implied.overwrite {
+            options["onExists"] = json!(OnExists::Replace);
+        }
+        let (compression, format) = Compression::of_name(&implied.format);
+        let (named_compression, name) = Compression::of_name(&implied.location);
+        if compression != named_compression && compression != Compression::None {
+            options["compression"] = json!(compression);
+        }
+        if format == "tsv" && !formats::is_tsv(name) {
+            options["delimiter"] = "\t".into();
+        }
+        Ok(options)
+    })
+}
+
+pub struct FileEmitter<F> {
+    output: Output,
+    format: PhantomData<F>,
+}
+
+impl<F: FileFormat> Component for FileEmitter<F> {
+    const NAME: &'static str = F::NAME;
+    const EXAMPLE: &'static str = F::EXAMPLE;
+    type Options = F;
+}
+
+impl<F: FileFormat> Emitter for FileEmitter<F> {
+    type Encoder = BlockEncoder;
+
+    fn plan(options: &F, facts: &RunFacts, host: &Host) -> Result<EmitterPlan> {
+        let (files, codec) = (options.files(), options.codec().map_err(options_error)?);
+        let store = location::store(&files.path, &files.store, host)?.plan()?;
+        let is_stream = location::is_stream(&files.path);
+        let needs_folder =
+            |option, why| Err(Error::option(option, format!("{why} needs a folder: end `path` with `/`")));
+        if !store.writable {
+            return Err(Error::option("path", "this store can only be read"));
+        } else if !files.is_folder() {
+            if !files.partition_by.is_empty() {
+                return needs_folder("partitionBy", "`partitionBy`");
+            } else if files.max_file_bytes.is_some() {
+                return needs_folder("maxFileBytes", "`maxFileBytes`");
+            } else if facts.endless && !is_stream {
+                return needs_folder("path", "an endless run");
+            }
+        }
+        let partition_bytes = if files.partition_by.is_empty() { 0 } else { PARTITIONED_BLOCK_BYTES };
+        Ok(EmitterPlan {
+            location: if files.path == "-" {
+                "stdout".into()
+            } else {
+                location::public(location::normalised(&files.path))
+            },
+            commit: if is_stream { Commit::Immediate } else { Commit::Staged },
+            commit_limit: is_stream.then(|| "writes to a pipe, which cannot take anything back".into()),
+            fixed_columns: !files.is_folder() && !F::ADDS_COLUMNS,
+            block_bytes: codec.encoder.block_bytes().max(partition_bytes),
+            wants_exactly_once: false,
+            waits: store.remote || is_stream,
+        })
+    }
+
+    fn open(options: &F, start: EmitterStart, host: &Host) -> Result<(Self, BlockEncoder)> {
+        let (files, codec) = (options.files(), Arc::new(options.codec().map_err(options_error)?));
+        let output = Output::open(files, codec.clone(), location::store(&files.path, &files.store, host)?, start)?;
+        let encoder = BlockEncoder::new(codec, files, output.admitted())?;
+        Ok((Self { output, format: PhantomData }, encoder))
+    }
+
+    fn write(&mut self, pieces: Vec<Piece>) -> Result<Vec<Reject>> {
+        let mut rejects = Vec::new();
+        for piece in pieces {
+            rejects.extend(self.output.write(piece)?);
+        }
+        Ok(rejects)
+    }
+
+    fn prepare(&mut self, epoch: &Epoch) -> Result<Prepared> {
+        self.output.prepare(epoch)
+    }
+
+    fn commit(&mut self) -> Result<Changes> {
+        self.output.commit()
+    }
+}

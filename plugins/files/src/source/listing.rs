@@ -1,0 +1,99 @@
+//! Which files a source's `path` stands for.
+
+use globset::{GlobBuilder, GlobMatcher};
+use pipeyard_plugin::{Entry, Error, Result, StoreHandle};
+
+use crate::{compression::Compression, location};
+
+const GLOB_MARKS: [char; 4] = ['*', '?', '[', '{'];
+
+pub struct Listing {
+    path: String,
+    endings: &'static [&'static str],
+    /// The folder to list. It ends in `/`, or is empty for the working directory.
+    root: String,
+    glob: Option<Result<GlobMatcher, globset::Error>>,
+}
+
+/// Whether this stands for stdin or a pipe, which have no version.
+pub fn is_stream(entry: &Entry) -> bool {
+    entry.version.is_empty() && location::is_stream(&entry.url)
+}
+
+impl Listing {
+    pub fn new(path: &str, endings: &'static [&'static str]) -> Self {
+        let path = location::normalised(path).to_owned();
+        let Some(mark) = location::without_query(&path).find(GLOB_MARKS) else {
+            return Self { root: format!("{}/", path.trim_end_matches('/')), path, endings, glob: None };
+        };
+        let (root, pattern) = path.split_at(path[..mark].rfind('/').map_or(0, |slash| slash + 1));
+        let glob = GlobBuilder::new(pattern).literal_separator(true).build().map(|glob| glob.compile_matcher());
+        Self { root: root.into(), glob: Some(glob), path, endings }
+    }
+
+    pub fn root(&self) -> &str {
+        &self.root
+    }
+
+    /// In name order. A name that is there as it stands is never taken for a glob.
+    pub fn list(&self, store: &StoreHandle) -> Result<Vec<Entry>> {
+        if location::is_stream(&self.path) {
+            return Ok(vec![Entry { url: self.path.clone(), size: 0, version: String::new() }]);
+        }
+        if !self.path.ends_with('/')
+            && let Some(file) = store.stat(&self.path)?
+        {
+            return Ok(vec![file]);
+        }
+        let mut files = match &self.glob {
+            Some(glob) => self.matching(store, glob)?,
+            None => self.in_folder(store, &self.root)?,
+        };
+        if files.is_empty() && self.glob.is_some() && !self.path.contains('*') {
+            files = self.in_folder(store, &format!("{}/", self.path.trim_end_matches('/')))?;
+        }
+        files.sort_unstable_by(|a, b| a.url.cmp(&b.url));
+        Ok(files)
+    }
+
+    fn matching(&self, store: &StoreHandle, glob: &Result<GlobMatcher, globset::Error>) -> Result<Vec<Entry>> {
+        let glob = glob
+            .as_ref()
+            .map_err(|error| Error::new(format!("{} is no file, and no glob: {}", self.path, error.kind())))?;
+        let pattern = glob.glob().glob();
+        let depth = (!pattern.contains("**")).then(|| pattern.split('/').count());
+        let names_hidden = pattern.split('/').any(|step| step.starts_with('.'));
+        let mut files = store.list(&self.root, &depth, &!names_hidden)?;
+        files.retain(|file| file.url.strip_prefix(&self.root).is_some_and(|below| glob.is_match(below)));
+        Ok(files)
+    }
+
+    /// Files of this format, at any depth, but not the bookkeeping that Spark and others leave beside them.
+    fn in_folder(&self, store: &StoreHandle, folder: &str) -> Result<Vec<Entry>> {
+        let mut files = store.list(folder, &None, &true)?;
+        let is_ours = |file: &Entry| {
+            let ending = Compression::of_name(&file.url).1.rsplit_once('.').map_or("", |(_, ending)| ending);
+            self.endings.iter().any(|known| known.eq_ignore_ascii_case(ending))
+        };
+        files.retain(|file| {
+            let below = file.url.strip_prefix(folder).unwrap_or(&file.url);
+            let (folders, name) = below.rsplit_once('/').unwrap_or(("", below));
+            let in_bookkeeping = folders.split('/').any(|folder| folder.starts_with('_') && !folder.contains('='));
+            !in_bookkeeping && (is_ours(file) || !name.starts_with('_'))
+        });
+        if let Some(other) = files.iter().filter(|file| !is_ours(file)).map(|file| &file.url).min() {
+            let endings = self.endings.join(", .");
+            log::warn!("{other} is passed over, like any file there that is not .{endings}; a glob reads any name");
+        }
+        files.retain(is_ours);
+        Ok(files)
+    }
+
+    pub fn nothing_found(&self) -> Error {
+        let path = location::public(&self.path);
+        Error::new(match self.glob {
+            Some(_) => format!("no file matches {path}"),
+            None => format!("{path}: there is no such file, nor a folder with .{} files", self.endings[0]),
+        })
+    }
+}

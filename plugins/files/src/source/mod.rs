@@ -1,0 +1,322 @@
+//! File sources: one walk over files and one ledger of positions, with a cutter for each kind of format.
+
+mod columnar;
+mod decoding;
+mod formats;
+mod ledger;
+mod listing;
+mod text;
+mod transcode;
+mod window;
+
+use std::{
+    collections::VecDeque,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use decoding::{Origin, Pieces};
+pub use formats::{Arrow, Csv, Jsonl, Parquet};
+use ledger::{Ledger, Mark};
+use listing::Listing;
+use pipeyard_codec::{Decoder, Selection};
+use pipeyard_plugin::{
+    Changes, Chunk, Component, Context, Definition, Entry, Error, Host, Implied, Next, Reject, Result, Resume,
+    RunFacts, Source, SourcePlan, SourceStart, StoreHandle,
+};
+use schemars::JsonSchema;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use crate::{
+    compression::Compression,
+    location::{self, StoreOptions, StoredFile},
+    options_error,
+    typer::Typer,
+};
+
+const CHUNK_BYTES: usize = 1 << 20;
+/// How much input settles the types where they cannot widen later.
+const SAMPLE_BYTES: usize = 8 << 20;
+const MOST_FILES_A_CHUNK: usize = 256;
+const LONGEST_CALL: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FileOptions {
+    /// A file, a folder, a glob, `-` for stdin, or a URL of any installed store. Files are read in name order, and
+    /// their columns bind by name.
+    #[schemars(length(min = 1))]
+    path: String,
+    /// Reads only these columns, in this order.
+    #[schemars(length(min = 1))]
+    columns: Option<Vec<String>>,
+    /// Keeps watching for new files and appended lines. The run is then endless.
+    #[serde(default)]
+    follow: bool,
+    /// With `follow`, the time between looks.
+    #[serde(default = "FileOptions::default_poll_interval_ms")]
+    #[schemars(range(min = 1))]
+    poll_interval_ms: u64,
+    /// Options for the store that serves `path`.
+    #[serde(default)]
+    store: StoreOptions,
+}
+
+impl FileOptions {
+    fn default_poll_interval_ms() -> u64 {
+        500
+    }
+}
+
+/// A source's options, and how they read a file.
+pub trait FileFormat: Clone + DeserializeOwned + JsonSchema + Send + Sync + 'static {
+    const NAME: &'static str;
+    const EXAMPLE: &'static str;
+    const ENDINGS: &'static [&'static str];
+    /// What [`Piece::start`] counts, as it stands between a file's name and the number.
+    const UNIT: &'static str;
+    type Decoder: Decoder;
+
+    fn files(&self) -> &FileOptions;
+
+    fn decoder(&self, selection: Selection) -> pipeyard_codec::Result<Self::Decoder>;
+
+    fn cutter(&self, decoder: &Arc<Self::Decoder>, input: Input) -> Result<Box<dyn Cutter<ChunkOf<Self>>>>;
+
+    /// What a dead letter needs beside its bytes.
+    fn layout(chunk: &ChunkOf<Self>) -> Result<Value>;
+
+    /// A dead letter as a chunk.
+    fn revive(&self, bytes: Bytes, layout: Value) -> Result<ChunkOf<Self>>;
+}
+
+type ChunkOf<F> = <<F as FileFormat>::Decoder as Decoder>::Chunk;
+
+/// One file to be cut.
+pub struct Input {
+    pub url: String,
+    /// `None` for stdin or a pipe.
+    pub file: Option<StoredFile>,
+    /// How far it was read before.
+    pub mark: Option<Mark>,
+    /// Whether it may have changed since.
+    pub changed: bool,
+    /// Its writer may be in the middle of a record.
+    pub growing: bool,
+    /// Marks will be stored or compared, so they need their hashes.
+    pub hashed: bool,
+    pub remote: bool,
+}
+
+/// Cuts one file into pieces, in order.
+pub trait Cutter<C>: Send {
+    fn cut(&mut self, bytes: usize) -> Result<Cut<C>>;
+
+    /// The position after the last piece.
+    fn mark(&self) -> Mark;
+
+    /// How many of the file's stored bytes lie behind that.
+    fn progress(&self) -> u64;
+}
+
+pub enum Cut<C> {
+    Piece(Piece<C>),
+    /// A stream has nothing yet.
+    Waiting,
+    End,
+}
+
+pub struct Piece<C> {
+    pub chunk: C,
+    /// About how much work it is, in bytes of text.
+    pub weight: usize,
+    /// Its first line or row, from 1.
+    pub start: u64,
+}
+
+pub fn definition<F: FileFormat>() -> Definition {
+    Definition::source::<FileSource<F>>().for_endings(F::ENDINGS, |implied: &Implied| {
+        let mut options = json!({"path": implied.location});
+        let (compression, format) = Compression::of_name(&implied.format);
+        if location::is_stream(&implied.location) && compression != Compression::None {
+            options["compression"] = json!(compression);
+        }
+        if format == "tsv" && !implied.location.to_lowercase().contains(".tsv") {
+            options["delimiter"] = "\t".into();
+        }
+        Ok(options)
+    })
+}
+
+struct Reading<C> {
+    entry: Entry,
+    origin: Arc<Origin>,
+    cutter: Box<dyn Cutter<C>>,
+    progress: u64,
+}
+
+pub struct FileSource<F: FileFormat> {
+    options: F,
+    host: Host,
+    store: StoreHandle,
+    remote: bool,
+    listing: Listing,
+    ledger: Ledger,
+    typer: Arc<Typer<F::Decoder>>,
+    partitions: Arc<decoding::PartitionColumns>,
+    waiting: VecDeque<Entry>,
+    reading: Option<Reading<ChunkOf<F>>>,
+    total: Option<u64>,
+    listed_at: Instant,
+    follow: bool,
+    checkpointed: bool,
+}
+
+impl<F: FileFormat> Component for FileSource<F> {
+    const NAME: &'static str = F::NAME;
+    const EXAMPLE: &'static str = F::EXAMPLE;
+    type Options = F;
+}
+
+impl<F: FileFormat> Source for FileSource<F> {
+    fn plan(options: &F, facts: &RunFacts, host: &Host) -> Result<SourcePlan> {
+        let files = options.files();
+        options.decoder(Selection::default()).map_err(options_error)?;
+        let remote = location::store(&files.path, &files.store, host)?.plan()?.remote;
+        let is_stream = location::is_stream(&files.path);
+        if is_stream && files.follow {
+            return Err(Error::option("follow", "`follow` is for files; a pipe is read until its writer closes it"));
+        }
+        Ok(SourcePlan {
+            location: location::public(location::normalised(&files.path)),
+            endless: files.follow && !facts.preview,
+            rereadable: !is_stream,
+            infers_types: true,
+            resume: if is_stream { Resume::Never } else { Resume::Exact },
+            resume_limit: is_stream.then(|| "reads a pipe, which cannot be read again".into()),
+            wants_exactly_once: false,
+            waits: remote || is_stream || files.follow,
+        })
+    }
+
+    fn open(options: &F, start: SourceStart, host: &Host) -> Result<Self> {
+        let files = options.files();
+        let store = location::store(&files.path, &files.store, host)?;
+        let listing = Listing::new(&files.path, F::ENDINGS);
+        let ledger = Ledger::restore(&start.state)?;
+        let follow = files.follow && !start.facts.preview;
+        let listed = if start.replaying { Vec::new() } else { listing.list(&store)? };
+        if listed.is_empty() && ledger.is_empty() && !follow && !start.replaying {
+            return Err(listing.nothing_found());
+        }
+        let names = listed.iter().map(|entry| entry.url.as_str()).chain(ledger.names());
+        let mut selection = Selection { columns: files.columns.clone(), used: start.used_columns.clone() };
+        let partitions = decoding::PartitionColumns::find(listing.root(), names, &mut selection);
+        let typer = Typer::new(options.decoder(selection).map_err(options_error)?, &start)?;
+        let waiting = if start.replaying { VecDeque::new() } else { ledger.unread(listed)? };
+        let is_finite_file = !follow && !location::is_stream(&files.path);
+        Ok(Self {
+            total: is_finite_file.then(|| waiting.iter().map(|entry| ledger.bytes_left(entry)).sum()),
+            options: options.clone(),
+            host: host.clone(),
+            remote: store.plan()?.remote,
+            store,
+            listing,
+            ledger,
+            typer,
+            partitions: Arc::new(partitions),
+            waiting,
+            reading: None,
+            listed_at: Instant::now(),
+            follow,
+            checkpointed: start.facts.checkpointed,
+        })
+    }
+
+    fn total(&self) -> Option<u64> {
+        self.total
+    }
+
+    /// Small files share a chunk, so that the cost of one is spread over many.
+    fn next(&mut self) -> Result<Next> {
+        let size = if self.typer.wants_sample() { SAMPLE_BYTES } else { CHUNK_BYTES };
+        let (mut pieces, mut changes) = (Pieces::<F>::default(), Changes::default());
+        let (mut weight, mut progress, mut files, began) = (0, 0, 0, Instant::now());
+        while weight < size / 2
+            && files < MOST_FILES_A_CHUNK
+            && (size == SAMPLE_BYTES || began.elapsed() < LONGEST_CALL)
+        {
+            let Some(mut reading) = self.current()? else { break };
+            let cut = reading.cutter.cut(size).context(|| &reading.origin.name)?;
+            let reached = reading.cutter.progress();
+            progress += reached.saturating_sub(std::mem::replace(&mut reading.progress, reached));
+            let ended = matches!(cut, Cut::End);
+            if !listing::is_stream(&reading.entry) && (self.checkpointed || self.follow) {
+                self.ledger.note(&reading.entry, reading.cutter.mark(), ended, &mut changes)?;
+            }
+            let waits = matches!(cut, Cut::Waiting);
+            if let Cut::Piece(piece) = cut {
+                weight = piece.weight.saturating_add(weight);
+                pieces.push(piece, reading.origin.clone());
+            }
+            let is_stream = listing::is_stream(&reading.entry);
+            self.reading = (!ended).then_some(reading);
+            files += usize::from(ended);
+            if waits || (is_stream && !ended) {
+                break;
+            }
+        }
+        if pieces.is_empty() && changes.is_empty() {
+            return if self.reading.is_some() || !self.waiting.is_empty() { Ok(Next::Idle) } else { self.look_again() };
+        }
+        let mut chunk = pieces.into_chunk(&self.typer, &self.partitions);
+        (chunk.changes, chunk.progress) = (changes, progress);
+        Ok(Next::Chunk(chunk))
+    }
+
+    fn replay(&mut self, rejects: Vec<Reject>) -> Result<Chunk> {
+        Ok(Pieces::<F>::revive(&self.options, rejects)?.into_chunk(&self.typer, &self.partitions))
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.typer.review()
+    }
+}
+
+impl<F: FileFormat> FileSource<F> {
+    /// Takes the file that is being read, or opens the next.
+    fn current(&mut self) -> Result<Option<Reading<ChunkOf<F>>>> {
+        if let Some(reading) = self.reading.take() {
+            return Ok(Some(reading));
+        }
+        let Some(entry) = self.waiting.pop_front() else { return Ok(None) };
+        let origin = Arc::new(Origin::of_file(&entry.url));
+        let open = || {
+            let file = (!listing::is_stream(&entry)).then(|| StoredFile::open(&self.store, &entry)).transpose()?;
+            let (mark, changed) = self.ledger.resume(&entry);
+            let (growing, hashed) = (self.follow, self.follow || self.checkpointed);
+            let input = Input { url: entry.url.clone(), file, mark, changed, growing, hashed, remote: self.remote };
+            self.options.cutter(&self.typer.decoder, input)
+        };
+        let cutter = open().context(|| &origin.name)?;
+        let progress = entry.size - self.ledger.bytes_left(&entry);
+        Ok(Some(Reading { entry, origin, cutter, progress }))
+    }
+
+    fn look_again(&mut self) -> Result<Next> {
+        if !self.follow {
+            return Ok(Next::End);
+        }
+        let interval = Duration::from_millis(self.options.files().poll_interval_ms);
+        match interval.checked_sub(self.listed_at.elapsed()) {
+            Some(wait) => self.host.pause(&wait.min(LONGEST_CALL))?,
+            None => {
+                self.waiting = self.ledger.unread(self.listing.list(&self.store)?)?;
+                self.listed_at = Instant::now();
+            }
+        }
+        Ok(Next::Idle)
+    }
+}

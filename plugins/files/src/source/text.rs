@@ -1,0 +1,317 @@
+//! Cuts a text file between records, and finds its way back to a saved position.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use crc32fast::Hasher;
+use encoding_rs::{Encoding, UTF_8};
+use pipeyard_codec::{TextChunk, TextFormat};
+use pipeyard_plugin::{Error, Result};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{
+    CHUNK_BYTES, Cut, Cutter, Input, Piece,
+    ledger::{LastLine, Mark, changed},
+    window::Window,
+};
+use crate::{compression::Compression, data_error, location};
+
+/// Each batch has a cost for every column, so a table with long rows gets larger chunks, up to a point.
+const FEWEST_LINES: usize = 1024;
+const LARGEST_CHUNK_BYTES: usize = 4 << 20;
+const TAIL_BYTES: usize = 4096;
+/// How long a slow pipe may take to fill the sample before what it has given must do.
+const SAMPLE_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TextOptions {
+    /// The character set, such as `windows-1252` or `shift_jis`. By default it is UTF-8, or UTF-16 after a byte order
+    /// mark.
+    encoding: Option<String>,
+    /// By default each file's ending tells: `.gz` or `.zst`.
+    compression: Option<Compression>,
+    /// The longest record. A longer one, which is often an unclosed quote, fails the run.
+    #[schemars(range(min = 1, max = 1 << 30))]
+    max_record_bytes: usize,
+}
+
+impl Default for TextOptions {
+    fn default() -> Self {
+        Self { encoding: None, compression: None, max_record_bytes: 64 << 20 }
+    }
+}
+
+impl TextOptions {
+    pub fn encoding(&self) -> pipeyard_codec::Result<&'static Encoding> {
+        let Some(label) = &self.encoding else { return Ok(UTF_8) };
+        Encoding::for_label_no_replacement(label.as_bytes()).ok_or_else(|| pipeyard_codec::Error::Option {
+            name: "encoding",
+            message: format!(
+                "unknown encoding `{label}`: use a name such as utf-8, utf-16le, windows-1252 or shift_jis"
+            ),
+        })
+    }
+
+    /// A dead letter that was rejected as not UTF-8 is read in the encoding that the spec names now.
+    pub fn recode(&self, bytes: Bytes) -> Result<Bytes> {
+        if str::from_utf8(&bytes).is_ok() {
+            return Ok(bytes);
+        }
+        let text = self.encoding().map_err(data_error)?.decode_without_bom_handling_and_without_replacement(&bytes);
+        Ok(text.map(|text| text.into_owned().into()).unwrap_or(bytes.clone()))
+    }
+}
+
+/// What a format makes of the end of a file, beyond [`TextFormat`].
+pub trait Ending: TextFormat {
+    /// `rest` is what follows the last whole record. Fails if the file was cut off. Otherwise says whether this is
+    /// certainly its end, even for a file that is still watched.
+    fn closes(&self, _layout: &Self::Layout, _rest: &[u8]) -> pipeyard_codec::Result<bool> {
+        Ok(false)
+    }
+}
+
+pub struct TextCutter<T: TextFormat> {
+    format: Arc<T>,
+    /// Without its compression ending.
+    name: String,
+    window: Window,
+    layout: Option<Arc<T::Layout>>,
+    mark: Mark,
+    /// Where to go back to, and whether what lies before it must be checked.
+    resume: Option<(Mark, bool)>,
+    growing: bool,
+    compressed: bool,
+    max_record_bytes: usize,
+    line_bytes: usize,
+    gave_piece: bool,
+    first_byte_at: Option<Instant>,
+}
+
+impl<T: Ending> TextCutter<T> {
+    pub fn open(format: &Arc<T>, options: &TextOptions, input: Input) -> Result<Self> {
+        let (by_ending, name) = Compression::of_name(location::without_query(&input.url));
+        let (compression, encoding) =
+            (options.compression.unwrap_or(by_ending), options.encoding().map_err(data_error)?);
+        let window = match input.file {
+            Some(file) => Window::of_file(file, compression, encoding, CHUNK_BYTES)?,
+            None => Window::of_pipe(input.url.clone(), compression, encoding)?,
+        };
+        let indirect = !window.is_plain();
+        Ok(Self {
+            format: format.clone(),
+            name: location::public(name),
+            window,
+            layout: None,
+            mark: Mark { crc: input.hashed.then_some(0), indirect, ..Mark::default() },
+            resume: input.mark.map(|mark| (mark.clone(), input.changed || indirect || mark.indirect)),
+            growing: input.growing,
+            compressed: compression != Compression::None,
+            max_record_bytes: options.max_record_bytes,
+            line_bytes: 0,
+            gave_piece: false,
+            first_byte_at: None,
+        })
+    }
+
+    /// Whether the bytes at hand end the file. A compressed one shows that by itself, even while it is watched.
+    fn is_whole(&self) -> bool {
+        self.window.at_end && !self.window.cut_off && (!self.growing || self.compressed)
+    }
+
+    /// Learns the layout from the top of the file, and goes to the first record that is new.
+    fn begin(&mut self, sample_bytes: usize) -> Result<Option<Cut<TextChunk<T::Layout>>>> {
+        let mut wanted = sample_bytes;
+        let head = loop {
+            self.window.fill(wanted)?;
+            let mut top = self.window.held();
+            let is_short = top.len() < wanted && !self.window.at_end;
+            if is_short
+                && (top.is_empty() || self.first_byte_at.get_or_insert_with(Instant::now).elapsed() < SAMPLE_PATIENCE)
+            {
+                return Ok(Some(Cut::Waiting));
+            }
+            let complete = is_short || self.window.at_end;
+            if complete && !self.is_whole() {
+                top = &top[..memchr::memrchr2(b'\n', b'\r', top).map_or(0, |end| end + 1)];
+            }
+            match self.format.head(&self.name, top, complete).map_err(data_error)? {
+                Some(head) => break head,
+                None if is_short => return Ok(Some(Cut::Waiting)),
+                None if complete => {
+                    self.seek()?;
+                    return self.end().map(Some);
+                }
+                None if top.len() > self.max_record_bytes => return Err(self.too_long()),
+                None => wanted = top.len() * 2,
+            }
+        };
+        let header_is_open = head.body_offset == self.window.held().len() && self.is_whole();
+        self.layout = Some(Arc::new(head.layout));
+        if self.resume.is_none() {
+            head.remarks.iter().for_each(|remark| log::warn!("{}: {remark}", self.name));
+        }
+        self.seek()?;
+        if let Some(header) = head.body_offset.checked_sub(self.window.offset() as usize).filter(|&length| length > 0) {
+            self.window.fill(header)?;
+            let header = self.take(header);
+            if header_is_open {
+                self.mark.last_line = last_line(&header, false);
+            }
+        }
+        Ok(None)
+    }
+
+    fn seek(&mut self) -> Result<()> {
+        let Some((saved, must_check)) = self.resume.take() else { return Ok(()) };
+        let (checked_bytes, expected) = match saved.tail.filter(|_| self.window.is_plain()) {
+            _ if !must_check => (0, Some(0)),
+            Some((length, crc)) => (length as u64, Some(crc)),
+            None => (saved.offset, saved.crc),
+        };
+        self.window.jump(saved.offset - checked_bytes);
+        let (mut crc, mut tail) = (Hasher::new(), saved.tail);
+        while let Some(left) = saved.offset.checked_sub(self.window.offset()).filter(|&left| left > 0) {
+            self.window.fill(CHUNK_BYTES)?;
+            let bytes = self.window.take(left.min(self.window.held().len() as u64) as usize);
+            if bytes.is_empty() {
+                return Err(changed("is shorter than what was read of it"));
+            }
+            crc.update(&bytes);
+            tail = Some(tail_of(&bytes));
+        }
+        if Some(crc.finalize()) != expected {
+            return Err(changed("has changed in the part that was already read"));
+        }
+        self.mark = Mark { done: false, indirect: self.mark.indirect, tail, ..saved };
+        Ok(())
+    }
+
+    /// Passes the line end that the last record was taken without. Returns whether reading can go on.
+    fn close_last_line(&mut self) -> Result<bool> {
+        self.window.fill(2)?;
+        let length = match (self.mark.last_line, self.window.held()) {
+            (LastLine::Ended, _) => return Ok(true),
+            (_, []) => return Ok(false),
+            (LastLine::Open, [b'\r', b'\n', ..]) => 2,
+            (LastLine::Open, [b'\r', ..]) | (_, [b'\n', ..]) => 1,
+            (LastLine::AfterCr, _) => 0,
+            (LastLine::Open, _) => {
+                return Err(changed("had a last line without a line end, which was read and has since grown"));
+            }
+        };
+        let lines = self.mark.lines + u64::from(self.mark.last_line == LastLine::Open);
+        let taken = self.take(length);
+        (self.mark.lines, self.mark.last_line) = (lines, last_line(&taken, false));
+        Ok(self.mark.last_line == LastLine::Ended || self.close_last_line()?)
+    }
+
+    fn take(&mut self, length: usize) -> Bytes {
+        let text = self.window.take(length);
+        self.mark.offset = self.window.offset();
+        self.mark.lines += self.layout.as_ref().map_or(0, |layout| self.format.count_lines(layout, &text));
+        if let Some(crc) = self.mark.crc.as_mut().filter(|_| length > 0) {
+            let mut hasher = Hasher::new_with_initial(*crc);
+            hasher.update(&text);
+            (*crc, self.mark.tail) = (hasher.finalize(), Some(tail_of(&text)));
+        }
+        text
+    }
+
+    fn piece(&mut self, layout: Arc<T::Layout>, length: usize) -> Cut<TextChunk<T::Layout>> {
+        let first_line = self.mark.lines + 1;
+        let text = self.take(length);
+        self.line_bytes = length / (self.mark.lines + 1 - first_line).max(1) as usize;
+        self.gave_piece = true;
+        Cut::Piece(Piece { chunk: TextChunk { layout, text, first_line }, weight: length, start: first_line })
+    }
+
+    fn end(&mut self) -> Result<Cut<TextChunk<T::Layout>>> {
+        if self.window.cut_off && !self.growing {
+            let line = self.mark.lines + 1;
+            return Err(Error::new(format!("the compressed data is cut off, at line {line}; get the whole file")));
+        }
+        self.mark.done = !self.window.cut_off && self.window.held().trim_ascii().is_empty();
+        Ok(Cut::End)
+    }
+
+    fn too_long(&self) -> Error {
+        Error::new(format!(
+            "the record at line {} is longer than {} bytes; look there for an unclosed quote, or raise `maxRecordBytes`",
+            self.mark.lines + 1,
+            self.max_record_bytes
+        ))
+    }
+}
+
+fn tail_of(text: &[u8]) -> (usize, u32) {
+    let tail = &text[text.len().saturating_sub(TAIL_BYTES)..];
+    (tail.len(), crc32fast::hash(tail))
+}
+
+/// `unfinished` says that the format did not see its last record end, as with an open quote.
+fn last_line(text: &[u8], unfinished: bool) -> LastLine {
+    match text.last() {
+        Some(b'\r') => LastLine::AfterCr,
+        None | Some(b'\n') if !unfinished => LastLine::Ended,
+        _ => LastLine::Open,
+    }
+}
+
+impl<T: Ending> Cutter<TextChunk<T::Layout>> for TextCutter<T> {
+    fn cut(&mut self, bytes: usize) -> Result<Cut<TextChunk<T::Layout>>> {
+        if self.layout.is_none()
+            && let Some(cut) = self.begin(bytes)?
+        {
+            return Ok(cut);
+        }
+        let Some(layout) = self.layout.clone() else { return Ok(Cut::Waiting) };
+        let is_new = !self.gave_piece && self.mark.last_line != LastLine::Ended;
+        if !self.close_last_line()? {
+            // A file of only a header still has columns.
+            return if is_new { Ok(self.piece(layout, 0)) } else { self.end() };
+        }
+        // No longer record fits, so none gets past unseen.
+        let most = self.max_record_bytes + "\r\n".len();
+        let mut wanted = bytes.max((self.line_bytes * FEWEST_LINES).min(LARGEST_CHUNK_BYTES)).min(most);
+        loop {
+            self.window.fill(wanted)?;
+            let held = self.window.held();
+            let seen = &held[..held.len().min(wanted)];
+            match self.format.whole_records(&layout, seen) {
+                0 if seen.len() == most => return Err(self.too_long()),
+                0 if seen.len() == wanted => wanted = (wanted * 2).min(most),
+                0 if !self.window.at_end => return Ok(Cut::Waiting),
+                0 => break,
+                length => return Ok(self.piece(layout, length)),
+            }
+        }
+        if self.mark.done {
+            return Ok(Cut::End);
+        }
+        let rest = self.window.held();
+        let closes = self.format.closes(&layout, rest);
+        let takes_rest =
+            if self.is_whole() { closes.map_err(data_error).map(|_| true)? } else { closes.unwrap_or(false) };
+        if takes_rest && (!rest.is_empty() || !self.gave_piece) {
+            let last_line = last_line(rest, !rest.trim_ascii().is_empty());
+            let piece = self.piece(layout, rest.len());
+            (self.mark.last_line, self.mark.done) = (last_line, true);
+            return Ok(piece);
+        }
+        self.end()
+    }
+
+    fn mark(&self) -> Mark {
+        self.mark.clone()
+    }
+
+    fn progress(&self) -> u64 {
+        self.window.progress()
+    }
+}
