@@ -121,7 +121,8 @@ impl<'a> Records<'a> {
         let advice =
             if line.width > names.len() { "Quote cells that hold the delimiter" } else { "Add the missing cells" };
         Some(format!(
-            "the row has {} {} where {} expected: `{}`. {advice}, or set `delimiter` or `skipRows` if the header was misread",
+            "the row has {} {} where {} expected: `{}`. {advice}, or set `delimiter` or `skipRows` if the \
+             header was misread",
             line.width,
             if line.width == 1 { "cell" } else { "cells" },
             if names.len() == 1 { "1 is".into() } else { format!("{} are", names.len()) },

@@ -294,8 +294,8 @@ impl Column {
     }
 }
 
-/// Hands `take` the number that is all of `cell`, if it is spelled as JSON would allow. Reading past the cell lets digits
-/// be read a word at a time, and `take` is compiled apart for short numbers, which need few of its checks.
+/// Hands `take` the number that is all of `cell`, if it is spelled as JSON would allow. Reading past the cell lets
+/// digits be read a word at a time, and `take` is compiled apart for short numbers, which need few of its checks.
 #[inline(always)]
 fn take_plain_number(text: &[u8], cell: Range<usize>, mark: u8, mut take: impl FnMut(&Number) -> bool) -> bool {
     let (text, length) = (&text[cell.start..], cell.end - cell.start);

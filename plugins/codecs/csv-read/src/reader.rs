@@ -101,8 +101,8 @@ fn remark(name: &str, doubt: Doubt) -> String {
              read them as numbers"
         }
         Doubt::DayOrMonthFirst => {
-            "its dates do not show whether the day or the month is first. Set `dateFormat`, such as `%d/%m/%Y`, to read \
-             them as dates"
+            "its dates do not show whether the day or the month is first. Set `dateFormat`, such as `%d/%m/%Y`, to \
+             read them as dates"
         }
         Doubt::TwoDigitYear => {
             "its dates have two-digit years. Set `dateFormat`, such as `%m/%d/%y`, to read them as 1969 to 2068"

@@ -105,8 +105,14 @@ impl<'a> Sample<'a> {
         let first_cell = |row: &Row| self.values(row).next().unwrap_or_default();
         let worded =
             titles.iter().all(|row| row.filled == 0) || titles.iter().any(|row| first_cell(row).contains(&b' '));
-        // `Smith, John` is prose in a file of one column.
-        let table_like = !names.iter().any(|name| name.starts_with(b" ")) && fitting.len() == body.len();
+        // In a file of one column, commas are prose as in `Smith, John`, or they come and go, or they come late.
+        let prose = names.iter().any(|name| name.starts_with(b" "));
+        let above_footer = body.iter().rposition(|row| row.line.width == width).map_or(0, |last| last + 1);
+        let steady = fitting.len() * 10 >= above_footer * 9 && fitting.len() >= titles.len() + usize::from(prose);
+        if !(padded || steady || (gap && contrast && !prose)) {
+            return false;
+        }
+        let table_like = !prose && fitting.len() == body.len();
         match (padded, width > 2) {
             _ if gap => contrast || table_like,
             (false, wide) => contrast || (table_like && (wide || worded)),
@@ -190,5 +196,5 @@ fn is_figure(cell: &[u8]) -> bool {
 }
 
 fn is_year(cell: &[u8]) -> bool {
-    matches!(cell, [b'1', b'9', tens, ones] | [b'2', b'0', tens, ones] if tens.is_ascii_digit() && ones.is_ascii_digit())
+    matches!(cell, [b'1', b'9', _, _] | [b'2', b'0', _, _]) && cell.iter().all(u8::is_ascii_digit)
 }

@@ -37,6 +37,9 @@ fn one_column_is_not_a_title() {
         "tags\na;b\nc;d\ne;f\n",
         "tags\na,b,c\nd\ne,f,g\nh,i,j\n",
         "a|b\nx\ny\n",
+        "note\nhello, world\nroom, 5\nbye\n",
+        "note\nx,y\nplain\nz,5\n",
+        "full name\nAl\nBo\nCy\nnut,big\nbolt,5\n",
     ] {
         let table = read(file);
         assert_eq!([table.names.clone(), table.lines()].concat(), file.lines().collect::<Vec<_>>());
