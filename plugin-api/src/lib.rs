@@ -69,6 +69,8 @@ mod plugin;
 pub mod raw;
 mod record_source;
 mod records;
+#[cfg(feature = "tokio")]
+mod runtime;
 mod source;
 mod state;
 mod store;
@@ -85,6 +87,8 @@ pub use pipeyard_abi as abi;
 pub use plugin::*;
 pub use record_source::{RecordSource, Yield};
 pub use records::*;
+#[cfg(feature = "tokio")]
+pub use runtime::runtime;
 pub use source::*;
 pub use state::*;
 pub use store::*;

@@ -1,0 +1,1 @@
+//! Text and metadata from documents, for Pipeyard.

@@ -1,0 +1,1 @@
+//! HTTP as a Pipeyard source, emitter and store.

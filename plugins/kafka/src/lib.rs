@@ -1,0 +1,1 @@
+//! Kafka as a Pipeyard source and emitter.

@@ -1,0 +1,1 @@
+//! What Pipeyard's network plugins share: TLS settings and an HTTP client.

@@ -1,0 +1,1 @@
+//! Pipeyard's SQL, check, deduplication and window transforms.

@@ -1,0 +1,218 @@
+use std::{
+    fs,
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    time::Duration,
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::{NamedTempFile, TempDir};
+
+use super::wait_until;
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+/// `PIPEYARD`, or the debug build.
+pub fn binary() -> PathBuf {
+    let path = repository().join(std::env::var_os("PIPEYARD").unwrap_or("target/debug/pipeyard".into()));
+    assert!(path.with_file_name("plugins").exists(), "{} and its plugins are not built: use `make test`", path.display());
+    path
+}
+
+/// A scratch folder in which Pipeyard runs.
+pub struct Yard {
+    folder: TempDir,
+    /// Pipeyard sees these variables alone, so that no test can pick up a developer's credentials.
+    pub env: Vec<(String, String)>,
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    /// The exit status, or minus the signal that killed it.
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn expect(self, status: i32) -> Self {
+        assert_eq!(self.status, status, "stderr: {}", self.stderr);
+        self
+    }
+
+    /// Checks that stderr has each of these.
+    #[track_caller]
+    pub fn says(self, phrases: &[&str]) -> Self {
+        for phrase in phrases {
+            assert!(self.stderr.contains(phrase), "no {phrase:?} in: {}", self.stderr);
+        }
+        self
+    }
+}
+
+/// A process that is killed when this is dropped.
+pub struct Running {
+    pub child: Child,
+    stdout: NamedTempFile,
+    stderr: NamedTempFile,
+}
+
+impl Running {
+    pub fn spawn(command: &mut Command) -> Self {
+        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
+        let child = command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap()).spawn().unwrap();
+        Self { child, stdout, stderr }
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        // Once it is reaped, its id may be another process's.
+        if !self.has_ended() {
+            kill_process(Pid::from_child(&self.child), signal).unwrap();
+        }
+    }
+
+    pub fn stderr(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into()
+    }
+
+    #[track_caller]
+    pub fn wait(mut self) -> Outcome {
+        wait_until("the process ends", || self.has_ended());
+        let status = self.child.wait().unwrap();
+        let stdout = String::from_utf8_lossy(&fs::read(&self.stdout).unwrap()).into();
+        Outcome { status: status.code().unwrap_or_else(|| -status.signal().unwrap()), stdout, stderr: self.stderr() }
+    }
+
+    #[track_caller]
+    pub fn stop(mut self, signal: Signal) -> Outcome {
+        self.signal(signal);
+        self.wait()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Yard {
+    pub fn new() -> Self {
+        Self { folder: TempDir::new().unwrap(), env: Vec::new() }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write<'a>(&self, name: &'a str, content: impl AsRef<[u8]>) -> &'a str {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), content).unwrap();
+        name
+    }
+
+    #[track_caller]
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(binary());
+        command.args(arguments).current_dir(&self.folder).stdin(Stdio::null());
+        command.env_clear().env("HOME", self.path("home")).envs(self.env.iter().cloned());
+        command
+    }
+
+    #[track_caller]
+    pub fn call(&self, arguments: &[&str]) -> Outcome {
+        Running::spawn(&mut self.command(arguments)).wait()
+    }
+
+    /// Writes `spec.json` and starts it. [`Self::summary`] describes the run once it has ended.
+    pub fn start(&self, spec: &Value) -> Running {
+        Running::spawn(&mut self.run_command(spec))
+    }
+
+    pub fn run_command(&self, spec: &Value) -> Command {
+        self.command(&["run", self.write("spec.json", spec.to_string()), "--summary", "summary.json"])
+    }
+
+    #[track_caller]
+    pub fn run(&self, spec: &Value) -> Outcome {
+        self.start(spec).wait()
+    }
+
+    /// Runs until the engine has passed a step of its commit protocol this often, where it kills itself.
+    #[track_caller]
+    pub fn run_to_crash(&self, spec: &Value, step: &str, count: u32) -> Outcome {
+        Running::spawn(self.run_command(spec).env("PIPEYARD_CRASH_AT", format!("{step}:{count}"))).wait()
+    }
+
+    /// Starts a checkpointed spec this often, and kills it each time at a seeded moment soon after a new checkpoint.
+    /// The input must be long enough to outlast the kills.
+    #[track_caller]
+    pub fn kill_repeatedly(&self, spec: &Value, kills: u64) {
+        let interval = spec["checkpoint"]["intervalMs"].as_u64().unwrap();
+        for kill in 0..kills {
+            self.write("spec.json", spec.to_string());
+            let (covered, mut run) = (self.checkpointed_records(), self.start(spec));
+            wait_until("there is a new checkpoint", || run.has_ended() || self.checkpointed_records() > covered);
+            std::thread::sleep(Duration::from_micros(fastrand::Rng::with_seed(kill).u64(..interval * 1000)));
+            run.stop(Signal::KILL).expect(-Signal::KILL.as_raw());
+        }
+    }
+
+    #[track_caller]
+    pub fn summary(&self) -> Value {
+        serde_json::from_str(&self.read("summary.json")).unwrap()
+    }
+
+    #[track_caller]
+    pub fn checkpointed_records(&self) -> u64 {
+        let shown = self.call(&["checkpoint", "show", "spec.json", "--json"]).expect(0).stdout;
+        serde_json::from_str::<Value>(&shown).unwrap()["records"].as_u64().unwrap()
+    }
+
+    #[track_caller]
+    pub fn dead_letters(&self) -> Vec<Value> {
+        parse_lines(&self.call(&["dlq", "list", "spec.json", "--json"]).expect(0).stdout)
+    }
+
+    /// One file, or the published parts of a folder, in name order.
+    pub fn parts(&self, name: &str) -> Vec<PathBuf> {
+        if !name.ends_with('/') {
+            return vec![self.path(name)];
+        }
+        let items = self.path(name).read_dir().into_iter().flatten().map(|item| item.unwrap().path());
+        let mut parts: Vec<_> = items.filter(|path| !path.file_name().unwrap().to_string_lossy().starts_with('.')).collect();
+        parts.sort();
+        parts
+    }
+
+    /// The records of a JSON Lines file, or of a folder of them.
+    #[track_caller]
+    pub fn jsonl(&self, name: &str) -> Vec<Value> {
+        self.parts(name).iter().flat_map(|part| parse_lines(&fs::read_to_string(part).unwrap())).collect()
+    }
+
+    /// The batches of a Parquet file, or of a folder of them, as the stock reader sees them.
+    #[track_caller]
+    pub fn parquet(&self, name: &str) -> Vec<arrow_array::RecordBatch> {
+        let read = |part| parquet::arrow::arrow_reader::ParquetRecordBatchReader::try_new(fs::File::open(part).unwrap(), 65_536);
+        self.parts(name).into_iter().flat_map(|part| read(part).unwrap().map(Result::unwrap)).collect()
+    }
+}
+
+fn parse_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
