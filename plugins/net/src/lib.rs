@@ -1,1 +1,6 @@
 //! What Pipeyard's network plugins share: TLS settings and an HTTP client.
+
+pub mod http;
+mod tls;
+
+pub use tls::{TlsOptions, install_crypto_provider, is_tls_refusal};

@@ -1,0 +1,153 @@
+use std::time::Duration;
+
+use bytes::Bytes;
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
+use pipeyard_plugin::{Context, Error, Host, Result};
+use reqwest::{
+    StatusCode,
+    header::{AsHeaderName, DATE, HeaderMap, RETRY_AFTER},
+};
+use url::Url;
+
+use super::{failure, is_http, shown};
+
+const EXCERPT_BYTES: usize = 2000;
+
+/// An answer whose body is still to be read. Dropping it abandons the rest.
+pub struct Response {
+    inner: reqwest::Response,
+    host: Host,
+}
+
+impl Response {
+    pub(super) fn new(inner: reqwest::Response, host: Host) -> Self {
+        Self { inner, host }
+    }
+
+    pub fn status(&self) -> StatusCode {
+        self.inner.status()
+    }
+
+    /// Where the answer came from, after any redirects.
+    pub fn url(&self) -> &Url {
+        self.inner.url()
+    }
+
+    pub fn headers(&self) -> &HeaderMap {
+        self.inner.headers()
+    }
+
+    pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
+        str::from_utf8(self.headers().get(name)?.as_bytes()).ok()
+    }
+
+    /// Where a link in this answer leads. It may not leave HTTP, nor TLS.
+    pub fn resolve(&self, link: &str) -> Result<Url> {
+        let from = || shown(self.url());
+        let url = self.url().join(link).context(|| format!("{} gave a link that is not valid", from()))?;
+        if !is_http(&url) || (self.url().scheme() == "https" && url.scheme() != "https") {
+            return Err(Error::new(format!("{} points to a URL of `{}`, which is not followed", from(), url.scheme())));
+        }
+        Ok(url)
+    }
+
+    /// Fails, for good, unless the status is 2xx.
+    pub fn success(self) -> Result<Self> {
+        if self.status().is_success() { Ok(self) } else { Err(Error::new(self.complaint())) }
+    }
+
+    /// The next piece of the body. A broken connection is [`Error::transient`].
+    pub fn chunk(&mut self) -> Result<Option<Bytes>> {
+        self.host.block_on(self.inner.chunk())?.map_err(|error| failure(error, self.inner.url()))
+    }
+
+    /// The rest of the body, which may have `limit` bytes once inflated.
+    pub fn bytes(&mut self, limit: usize) -> Result<Bytes> {
+        let too_long = || Error::new(format!("the response is larger than the limit of {limit} bytes"));
+        let announced = self.inner.content_length().unwrap_or(0);
+        if announced > limit as u64 {
+            return Err(too_long().context(shown(self.url())));
+        }
+        let mut body = Vec::with_capacity(announced as usize);
+        while let Some(chunk) = self.chunk()? {
+            if body.len() + chunk.len() > limit {
+                return Err(too_long().context(shown(self.url())));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body.into())
+    }
+
+    /// The status and the start of the body, on one line.
+    pub fn complaint(mut self) -> String {
+        let answered = format!("{} answered {}", shown(self.url()), self.status());
+        // Such bodies like to quote the credentials.
+        if matches!(self.status().as_u16(), 401 | 403 | 407) {
+            return format!("{answered}; check the credentials");
+        }
+        let mut body = Vec::new();
+        while body.len() <= EXCERPT_BYTES
+            && let Ok(Some(chunk)) = self.chunk()
+        {
+            body.extend_from_slice(&chunk);
+        }
+        match excerpt(&body) {
+            excerpt if excerpt.is_empty() => answered,
+            excerpt => format!("{answered}: {excerpt}"),
+        }
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        let status = self.status().as_u16();
+        let rate_limited = status == 403 && self.retry_after().is_some();
+        rate_limited || matches!(status, 408 | 425 | 429 | 500 | 502..=504 | 506..=599)
+    }
+
+    pub(super) fn retry_after(&self) -> Option<Duration> {
+        wait_asked(self.header(RETRY_AFTER)?, self.header(DATE))
+    }
+}
+
+/// Whole words only, since the host would not know a secret that is cut short.
+fn excerpt(body: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&body[..body.len().min(EXCERPT_BYTES)]);
+    let mut words: Vec<&str> = text.split(|c: char| c.is_whitespace() || c.is_control()).collect();
+    if body.len() > EXCERPT_BYTES {
+        words.pop();
+        words.push("…");
+    }
+    words.retain(|word| !word.is_empty());
+    words.join(" ")
+}
+
+/// A date is measured against the server's own clock, where it tells it.
+fn wait_asked(retry_after: &str, server_date: Option<&str>) -> Option<Duration> {
+    let date = |text: &str| DateTimeParser::new().parse_timestamp(text).ok();
+    if let Ok(seconds) = retry_after.trim().parse::<f64>() {
+        return Duration::try_from_secs_f64(seconds).ok();
+    }
+    let now = server_date.and_then(date).unwrap_or_else(Timestamp::now);
+    Some(date(retry_after)?.duration_since(now).try_into().unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retry_after_is_seconds_or_a_date() {
+        let now = Some("Wed, 21 Oct 2015 07:28:00 GMT");
+        assert_eq!(wait_asked("3", now), Some(Duration::from_secs(3)));
+        assert_eq!(wait_asked("Wed, 21 Oct 2015 07:28:07 GMT", now), Some(Duration::from_secs(7)));
+        assert_eq!(wait_asked("Wed, 21 Oct 2015 07:27:00 GMT", now), Some(Duration::ZERO));
+        for nonsense in ["-1", "soon", "NaN", "1e300"] {
+            assert_eq!(wait_asked(nonsense, now), None);
+        }
+    }
+
+    #[test]
+    fn an_excerpt_is_one_line_of_whole_words() {
+        assert_eq!(excerpt(b" no\r\n\x1bsuch  page\n"), "no such page");
+        assert_eq!(excerpt(format!("token {}", "x".repeat(EXCERPT_BYTES)).as_bytes()), "token …");
+    }
+}

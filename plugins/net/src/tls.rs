@@ -1,0 +1,85 @@
+use std::{io, path::PathBuf, sync::Arc};
+
+use pipeyard_plugin::{Context, Error, Result};
+use rustls::{
+    ClientConfig, RootCertStore,
+    crypto::ring,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// Certificates for TLS.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TlsOptions {
+    /// A PEM file with the authorities to trust, in place of the system's.
+    pub ca_file: Option<PathBuf>,
+    /// A PEM file with our own certificate, for a server that asks for one. It needs `keyFile`.
+    pub cert_file: Option<PathBuf>,
+    /// A PEM file with the unencrypted private key of `certFile`.
+    pub key_file: Option<PathBuf>,
+}
+
+impl TlsOptions {
+    /// Checks what needs no file. The mistake is placed under an option named `tls`.
+    pub fn check(&self) -> Result<()> {
+        if self.cert_file.is_some() != self.key_file.is_some() {
+            return Err(Error::option("tls", "`certFile` and `keyFile` go together: give both or neither"));
+        }
+        Ok(())
+    }
+
+    pub fn client_config(&self) -> Result<ClientConfig> {
+        self.check()?;
+        let builder = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(self.roots()?);
+        let (Some(cert_file), Some(key_file)) = (&self.cert_file, &self.key_file) else {
+            return Ok(builder.with_no_client_auth());
+        };
+        let key = PrivateKeyDer::from_pem_file(key_file)
+            .context(|| format!("cannot read a private key from {}", key_file.display()))?;
+        builder
+            .with_client_auth_cert(certificates(cert_file)?, key)
+            .context(|| format!("cannot use {} with {}", cert_file.display(), key_file.display()))
+    }
+
+    /// The authorities in `caFile`, or else the system's.
+    pub fn roots(&self) -> Result<RootCertStore> {
+        let mut roots = RootCertStore::empty();
+        match &self.ca_file {
+            Some(file) => {
+                for certificate in certificates(file)? {
+                    roots.add(certificate).context(|| format!("cannot trust a certificate in {}", file.display()))?;
+                }
+            }
+            None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
+        }
+        Ok(roots)
+    }
+}
+
+fn certificates(file: &PathBuf) -> Result<Vec<CertificateDer<'static>>> {
+    let read = CertificateDer::pem_file_iter(file).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+    let certificates = read.context(|| format!("cannot read certificates from {}", file.display()))?;
+    if certificates.is_empty() {
+        return Err(Error::new(format!("{} holds no certificate in PEM form", file.display())));
+    }
+    Ok(certificates)
+}
+
+/// Makes ring the default of this plugin's rustls, for clients that build their own configuration. Safe to repeat.
+pub fn install_crypto_provider() {
+    // It fails only when that has been done.
+    _ = ring::default_provider().install_default();
+}
+
+/// Whether TLS itself said no, as to a bad certificate. Trying again will not mend that.
+pub fn is_tls_refusal(error: &(dyn std::error::Error + 'static)) -> bool {
+    // The `source` of an I/O error skips the error that it wraps.
+    let wrapped = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+    error.is::<rustls::Error>()
+        || wrapped.is_some_and(|wrapped| is_tls_refusal(wrapped))
+        || error.source().is_some_and(is_tls_refusal)
+}
