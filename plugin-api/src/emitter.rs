@@ -32,6 +32,13 @@ pub trait Emitter: Component {
         Ok(Changes::default())
     }
 
+    /// For [`EmitterPlan::keeps_positions`]: takes these keys of [`RunFacts::group`] over, so that no earlier owner can
+    /// commit them again, and gives their committed values. `prepare` then stores [`Epoch::positions`] in its
+    /// transaction, and fails with [`Error::transient`](crate::Error::transient) if one has been taken from it.
+    fn claim_positions(&mut self, _keys: &[String]) -> Result<State> {
+        Ok(State::default())
+    }
+
     /// For [`Commit::Transaction`]: the greatest [`Epoch::id`] that a transaction of `writer` committed. It first
     /// makes sure that none of that writer's transactions can still commit. It is asked before `open`.
     fn last_committed(_options: &Self::Options, _writer: &str, _host: &Host) -> Result<Option<u64>> {
@@ -87,6 +94,10 @@ pub struct EmitterPlan {
     pub block_bytes: usize,
     /// The user asked for exactly-once, so anything less is a mistake in the spec.
     pub wants_exactly_once: bool,
+    /// It can commit a group's positions with the records: see [`Emitter::claim_positions`].
+    pub keeps_positions: bool,
+    /// It takes batches of [`DocumentResult`](crate::documents::DocumentResult)s instead of records.
+    pub documents: bool,
     /// `write` mostly waits, as on a network, and deserves a thread beyond the computing ones.
     pub waits: bool,
 }
@@ -99,6 +110,8 @@ pub enum Commit {
     Staged,
     /// They are in a transaction that a kill rolls back. It records its epoch: see [`Emitter::last_committed`].
     Transaction,
+    /// At once, but under their own keys, so a write that a crash repeats changes nothing.
+    Idempotent,
     /// At once, so a crash may repeat them.
     #[default]
     #[serde(other)]

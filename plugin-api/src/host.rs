@@ -6,7 +6,7 @@ use pipeyard_abi::op;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, ErrorKind, FormatHandle, Result, StoreHandle, wire::interface};
+use crate::{Error, ErrorKind, FormatHandle, Result, State, StoreHandle, raw::Created, wire::interface};
 
 interface! {
     /// The host's side of [`Host`].
@@ -18,6 +18,12 @@ interface! {
     op::host::STORE => fn store(url: &str, options: &Value) -> StoreHandle;
     /// The message format that users call `name`: `json` is the component `json-format`.
     op::host::FORMAT => fn format(name: &str, options: &Value) -> FormatHandle;
+    /// An instance of any installed component, for one that builds on another.
+    op::host::CREATE => fn create(name: &str, options: &Value) -> Created;
+    /// For a source with a [`SourcePlan::group`](crate::SourcePlan::group), from `next`, whenever it takes positions
+    /// over from another member: see [`Emitter::claim_positions`](crate::Emitter::claim_positions). `None` if no
+    /// emitter keeps positions.
+    op::host::CLAIM_POSITIONS => fn claim_positions(keys: &[String]) -> Option<State>;
     /// Whether the run has failed. A call that takes long looks at this now and then, and gives up.
     op::host::CANCELLED => fn cancelled() -> bool;
     /// Sleeps. Fails early, as [`ErrorKind::Cancelled`], if the run fails meanwhile.
@@ -70,9 +76,17 @@ pub struct RunFacts {
     pub checkpointed: bool,
     /// The source has no end. A source's own `plan` sees `false`.
     pub endless: bool,
+    /// The source sends watermarks. Its own `plan` sees `false`.
+    pub watermarks: bool,
     /// Only a look at the first records: commit nothing and join no group.
     pub preview: bool,
     pub shard: Option<Shard>,
+    /// The source's group, told only to the emitter that is to keep its positions.
+    pub group: Option<String>,
+    /// Some transform keeps state, which would be wrong if other processes took part of the input. No `plan` sees this.
+    pub stateful: bool,
+    /// The records are tuples or their results.
+    pub documents: bool,
 }
 
 /// One of `count` processes that split an input among them.

@@ -55,16 +55,20 @@
 //! | transform | [`Transform`], [`StatefulTransform`] |
 //! | emitter | [`Emitter`] |
 //! | store | [`StoreComponent`] |
+//! | iterator, fetcher, reporter | see [`documents`] |
+//! | document parser | [`ParserComponent`] |
 //! | message format | [`FormatComponent`] |
 //!
 //! Write remarks for the user with the `log` crate. A panic fails the run with a message that names the component.
 
+pub mod documents;
 mod emitter;
 mod error;
 mod finite;
 mod format;
 mod host;
 pub mod options;
+mod parser;
 mod plugin;
 pub mod raw;
 mod record_source;
@@ -82,9 +86,11 @@ pub use error::*;
 pub use format::*;
 pub use host::*;
 pub use options::Secret;
+pub use parser::*;
 #[doc(hidden)]
 pub use pipeyard_abi as abi;
 pub use plugin::*;
+pub use raw::Kind;
 pub use record_source::{RecordSource, Yield};
 pub use records::*;
 #[cfg(feature = "tokio")]
@@ -93,4 +99,4 @@ pub use source::*;
 pub use state::*;
 pub use store::*;
 pub use transform::*;
-pub use {arrow_array, arrow_schema, bytes, log, schemars, serde, serde_json};
+pub use {arrow_array, arrow_schema, bytes, indexmap, log, schemars, serde, serde_json};

@@ -5,8 +5,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    Emitter, Error, FormatComponent, FormatHandle, Host, RecordSource, Result, Source, StatefulTransform,
-    StoreComponent, StoreHandle, Transform, options,
+    Emitter, Error, FormatComponent, FormatHandle, Host, ParserComponent, ParserHandle, RecordSource, Result, Source,
+    StatefulTransform, StoreComponent, StoreHandle, Transform,
+    documents::{FetcherComponent, FetcherHandle},
+    options,
     raw::{ComponentInfo, Created, ErasedEmitter, ErasedSource, ErasedStateful, ErasedTransform, Kind},
     record_source::Gathered,
 };
@@ -20,6 +22,14 @@ pub trait Component: Sized + Send + 'static {
     /// Drives parsing, validation, help and the JSON Schema. Its doc comments are the users' reference.
     /// Unknown keys are refused, and enumerated values may come in any case.
     type Options: DeserializeOwned + JsonSchema + Send + Sync + 'static;
+}
+
+/// A component that is another one under other options, as `s3-fetcher` is `store-fetcher` on an S3 URL.
+pub trait Preset: Component {
+    const KIND: Kind;
+
+    /// The other component's name and options.
+    fn expand(options: Self::Options) -> Result<(&'static str, Value)>;
 }
 
 /// A named set of components. [`export_plugin!`](crate::export_plugin) makes one.
@@ -53,7 +63,13 @@ pub struct Implied {
 impl Definition {
     fn new<C: Component>(kind: Kind, create: fn(&Value, &Host) -> Result<Created>) -> Self {
         Self {
-            info: ComponentInfo { name: C::NAME.into(), kind, endings: Vec::new(), schemes: Vec::new() },
+            info: ComponentInfo {
+                name: C::NAME.into(),
+                kind,
+                endings: Vec::new(),
+                schemes: Vec::new(),
+                content_types: Vec::new(),
+            },
             example: C::EXAMPLE,
             schema: options::schema::<C::Options>,
             imply: |_| Err(Error::new("this component needs a spec")),
@@ -101,6 +117,48 @@ impl Definition {
         Self::new::<F>(Kind::Format, |options, host| {
             Ok(Created::Format(FormatHandle::new(F::new(options::parse(options)?, host)?)))
         })
+    }
+
+    /// A source whose batches are [`Tuple::batch`](crate::documents::Tuple::batch)es.
+    pub fn iterator<S: Source>() -> Self {
+        Self::source::<S>().of_kind(Kind::Iterator)
+    }
+
+    /// A [`RecordSource`] that yields only [`Tuple::batch`](crate::documents::Tuple::batch)es.
+    pub fn record_iterator<S: RecordSource>() -> Self {
+        Self::iterator::<Gathered<S>>()
+    }
+
+    pub fn fetcher<F: FetcherComponent>() -> Self {
+        Self::new::<F>(Kind::Fetcher, |options, host| {
+            Ok(Created::Fetcher(FetcherHandle::new(F::new(options::parse(options)?, host)?)))
+        })
+    }
+
+    /// An emitter whose batches are of [`Outcome`](crate::documents::Outcome)s.
+    pub fn reporter<E: Emitter>() -> Self {
+        Self::emitter::<E>().of_kind(Kind::Reporter)
+    }
+
+    pub fn preset<P: Preset>() -> Self {
+        Self::new::<P>(P::KIND, |options, host| {
+            let (name, options) = P::expand(options::parse(options)?)?;
+            // Pointers into the other component's options would mislead.
+            host.create(name, &options).map_err(|error| Error::of(error.kind(), error))
+        })
+    }
+
+    fn of_kind(mut self, kind: Kind) -> Self {
+        self.info.kind = kind;
+        self
+    }
+
+    pub fn parser<P: ParserComponent>() -> Self {
+        let mut definition = Self::new::<P>(Kind::Parser, |options, host| {
+            Ok(Created::Parser(ParserHandle::new(P::new(options::parse(options)?, host)?)))
+        });
+        definition.info.content_types = owned(P::CONTENT_TYPES);
+        definition
     }
 
     /// Lets `copy` and `preview` pick this source or emitter for files with these endings. `imply` gives its options.

@@ -51,6 +51,8 @@ pub struct SourcePlan {
     /// What is read, without secrets. Saved state belongs to it.
     pub location: String,
     pub endless: bool,
+    /// It sets [`Decoded::watermark`], so even its end closes no window.
+    pub watermarks: bool,
     /// Opening it again with the same state gives the same records, so a run can start over.
     pub rereadable: bool,
     /// Its types come from the data, so a late value may widen them. See [`Typing`].
@@ -60,6 +62,12 @@ pub struct SourcePlan {
     pub resume_limit: Option<String>,
     /// The user asked for exactly-once, so anything less is a mistake in the spec.
     pub wants_exactly_once: bool,
+    /// It reads only its share of the input under [`RunFacts::shard`]. Other sources are refused there.
+    pub shards: bool,
+    /// Names a group of processes that pass positions among them, such as a Kafka cluster's consumer group.
+    pub group: Option<String>,
+    /// For an iterator: the ids of the fetcher and the emitter of all its tuples, which are checked before the run.
+    pub binding: Option<(String, String)>,
     /// `next` mostly waits, as on a network, and deserves a thread beyond the computing ones.
     pub waits: bool,
 }

@@ -31,12 +31,25 @@ interface! {
     /// The files under a folder, down to `depth` levels (1 for its own), in any order; none if it is missing.
     /// Each URL starts with `folder`. With `skip_hidden`, names below it that start with `.` are passed over.
     op::store::LIST => fn list(folder: &str, depth: &Option<usize>, skip_hidden: &bool) -> Vec<Entry>;
+    /// Like `list` at any depth, with hidden files, but a page at a time, for folders too large to hold. Links are not
+    /// followed into folders. `None` leaves the caller to use `list`.
+    op::store::WALK => fn walk(folder: &str) -> Option<WalkHandle> = None;
     /// Reads must fail rather than mix this file with one that replaced it.
     op::store::OPEN => fn open(entry: &Entry) -> ReaderHandle;
     /// Begins or resumes staged writes to one file or folder. While that lasts, the same claim is refused to others.
     op::store::STAGE => fn stage(claim: &Claim) -> StagingHandle;
     /// Durably. A missing file is no error.
     op::store::DELETE => fn delete(url: &str) -> ();
+}
+
+interface! {
+    /// A listing in progress.
+    trait Walk;
+    /// A listing of any store.
+    handle WalkHandle;
+
+    /// The next files; none only at the end.
+    op::walk::NEXT => fn next() -> Vec<Entry>;
 }
 
 interface! {
@@ -48,6 +61,8 @@ interface! {
     /// Gives fewer than `length` bytes only at the end of the file. Text is read from top to bottom in overlapping
     /// steps of about 1 MB, and Parquet by column from several threads, so a remote store should read ahead.
     op::reader::READ => fn read(offset: &u64, length: &usize) -> Blob;
+    /// What its owner attached to the file, such as an S3 object's user metadata.
+    op::reader::METADATA => fn metadata() -> BTreeMap<String, String> = BTreeMap::new();
 }
 
 interface! {

@@ -12,20 +12,22 @@ pub trait Transform: Component + Sync {
 
     fn apply(&self, batch: &RecordBatch) -> Result<Records>;
 
-    /// The only input columns that matter to its output, if that is known.
-    fn used_columns(&self) -> Option<Vec<String>> {
-        None
+    fn plan(&self) -> TransformPlan {
+        TransformPlan::default()
     }
 }
 
 /// A transform that sees every batch in source order, and whose state is part of each checkpoint.
 pub trait StatefulTransform: Component {
-    /// Checks the options. Gives the only input columns that matter to its output, if that is known.
-    fn plan(options: &Self::Options, facts: &RunFacts) -> Result<Option<Vec<String>>>;
+    /// [`AsIs`] if there is no work worth doing in parallel.
+    type Ahead: WorkAhead;
 
-    fn open(options: &Self::Options, start: TransformStart, host: &Host) -> Result<Self>;
+    /// Checks the options.
+    fn plan(options: &Self::Options, facts: &RunFacts) -> Result<TransformPlan>;
 
-    fn apply(&mut self, batch: &RecordBatch) -> Result<Records>;
+    fn open(options: &Self::Options, start: TransformStart, host: &Host) -> Result<(Self, Self::Ahead)>;
+
+    fn apply(&mut self, work: <Self::Ahead as WorkAhead>::Work) -> Result<Records>;
 
     /// The source's watermark has reached `time`, in milliseconds since 1970.
     fn advance(&mut self, _time: i64) -> Result<Records> {
@@ -34,6 +36,37 @@ pub trait StatefulTransform: Component {
 
     /// What changed since the last snapshot, and any records to give out before this checkpoint.
     fn snapshot(&mut self, epoch: &Epoch) -> Result<Snapshot>;
+}
+
+/// The parallel half of a [`StatefulTransform`]: all that can be done to a batch without the state.
+pub trait WorkAhead: Send + Sync + 'static {
+    type Work: Send + 'static;
+
+    fn work(&self, batch: &RecordBatch) -> Result<Self::Work>;
+}
+
+/// Hands each batch itself to [`StatefulTransform::apply`].
+pub struct AsIs;
+
+impl WorkAhead for AsIs {
+    type Work = RecordBatch;
+
+    fn work(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+        Ok(batch.clone())
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TransformPlan {
+    /// The only input columns that matter to it, if that is known. It must cope with getting more.
+    pub used_columns: Option<Vec<String>>,
+    /// Its output also has every other input column, so `used_columns` are only those that it looks at.
+    pub passes_columns: bool,
+    /// Only this many of its output rows go on, over the whole stream. The host counts them, and then ends the run.
+    pub limit: Option<u64>,
+    /// The SDK sets this.
+    pub stateful: bool,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 use std::{num::NonZeroU16, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand};
+use pipeyard_plugin::Shard;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -27,7 +28,8 @@ pub struct Arguments {
 pub enum Command {
     /// Run a pipeline
     Run {
-        spec: PathBuf,
+        #[command(flatten)]
+        spec: SpecArguments,
         #[command(flatten)]
         running: Running,
     },
@@ -36,7 +38,7 @@ pub enum Command {
     /// Show the column types and first rows of a spec, a path or a URL, and write nothing
     Preview(Preview),
     /// Check a spec without connecting to anything, and print its plan and delivery guarantee
-    Validate { spec: PathBuf },
+    Validate(SpecArguments),
     /// List the installed components, or show one's options and an example
     Components {
         name: Option<String>,
@@ -71,6 +73,21 @@ impl Command {
 }
 
 #[derive(Args)]
+pub struct SpecArguments {
+    pub spec: PathBuf,
+    /// Take only share I, from 0, of an input that N processes split among them
+    #[arg(long, value_name = "I/N", value_parser = shard)]
+    pub shard: Option<Shard>,
+}
+
+fn shard(text: &str) -> Result<Shard, &'static str> {
+    let parsed = text
+        .split_once('/')
+        .and_then(|(index, count)| Some(Shard { index: index.parse().ok()?, count: count.parse().ok()? }));
+    parsed.filter(|shard| shard.index < shard.count).ok_or("write it as 0/3, 1/3 or 2/3 for three shards")
+}
+
+#[derive(Args)]
 pub struct Running {
     /// How many threads compute [default: one for each core]
     #[arg(long, value_name = "N")]
@@ -98,6 +115,9 @@ pub struct Copy {
     /// Replace earlier output, once the new one is whole
     #[arg(long)]
     pub overwrite: bool,
+    /// Filter and reshape the records with a SELECT over `input`
+    #[arg(long, value_name = "QUERY")]
+    pub sql: Option<String>,
     /// Print the spec that this implies instead of running it
     #[arg(long)]
     pub print_spec: bool,
@@ -147,7 +167,8 @@ pub enum DlqCommand {
     },
     /// Send the dead letters through the spec as it now stands, and remove those that are delivered
     Replay {
-        spec: PathBuf,
+        #[command(flatten)]
+        spec: SpecArguments,
         #[command(flatten)]
         running: Running,
     },

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use pipeyard_plugin::{Error, ErrorKind, Result, TYPES_KEY};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, json};
 
 use super::plain_table;
 use crate::{
     pipeline::Pipeline,
-    state::{CheckpointFile, Part},
+    state::{CheckpointFile, Part, state_files},
     terminal::{grouped, print, printable, redact},
 };
 
@@ -21,21 +21,23 @@ fn path(pipeline: &Pipeline) -> Result<&Path> {
 
 pub fn show(pipeline: &Pipeline, json: bool) -> Result<()> {
     let path = path(pipeline)?;
-    let state = CheckpointFile::peek(path)?;
-    let progress = state.as_ref().map(|state| state.progress().clone()).unwrap_or_default();
-    let mut saved = state.map(|state| state.state(&Part::Source)).transpose()?.unwrap_or_default();
-    saved.0.remove(TYPES_KEY);
-    let shown =
-        |bytes: &[u8]| serde_json::from_slice(bytes).unwrap_or_else(|_| json!(format!("{} bytes", bytes.len())));
-    let positions: Map<String, Value> = saved.0.into_iter().map(|(key, value)| (key, shown(&value.0))).collect();
-    if json {
-        let checkpoints = progress.epoch - progress.top_epoch;
-        let (records, time, pipeline) = (progress.records, progress.time, progress.identity);
-        let all = json!({"records": records, "checkpoints": checkpoints, "time": time, "pipeline": pipeline, "positions": positions});
-        return print(redact(&format!("{all:#}")));
+    let (mut records, mut time, mut positions) = (0, None, Map::new());
+    for file in state_files(path)? {
+        let Some(state) = CheckpointFile::peek(&file)? else { continue };
+        records += state.progress().records;
+        time = time.max(state.progress().time.clone());
+        let shard =
+            file.file_name().filter(|_| file != path).map(|name| format!("{} ", name.display())).unwrap_or_default();
+        for (key, value) in state.state(&Part::Source)?.0.into_iter().filter(|(key, _)| key != TYPES_KEY) {
+            let shown = serde_json::from_slice(&value.0).unwrap_or_else(|_| json!(format!("{} bytes", value.0.len())));
+            positions.insert(format!("{shard}{key}"), shown);
+        }
     }
-    let Some(time) = progress.time else { return print(format!("{} has no checkpoint yet", path.display())) };
-    let mut rows = vec![["records".into(), grouped(progress.records)], ["saved at".into(), time]];
+    if json {
+        return print(redact(&format!("{:#}", json!({"records": records, "time": time, "positions": positions}))));
+    }
+    let Some(time) = time else { return print(format!("{} has no checkpoint yet", path.display())) };
+    let mut rows = vec![["records".into(), grouped(records)], ["saved at".into(), time]];
     let listed = positions.iter().rev().take(SHOWN_POSITIONS).rev();
     rows.extend(listed.map(|(key, position)| [redact(&printable(key)), redact(&position.to_string())]));
     print(plain_table(rows))?;
@@ -46,10 +48,10 @@ pub fn show(pipeline: &Pipeline, json: bool) -> Result<()> {
 }
 
 pub fn reset(pipeline: &Pipeline) -> Result<()> {
-    let path = path(pipeline)?;
-    if path.try_exists()? {
-        CheckpointFile::lock(path)?.reset()?;
-    }
+    // All are locked first, so that no shard is reset while another runs.
+    let files = state_files(path(pipeline)?)?;
+    let states = files.iter().map(|file| CheckpointFile::lock(file)).collect::<Result<Vec<_>>>()?;
+    states.into_iter().try_for_each(|mut state| state.reset())?;
     log::info!("the next run starts from the top; earlier output stays, and `onExists` applies to it");
     Ok(())
 }

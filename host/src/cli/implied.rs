@@ -17,8 +17,12 @@ pub fn copy(arguments: &Copy, registry: Arc<Registry>) -> Result<u8> {
     let format = arguments.to_format.as_deref();
     let found = pick(&registry, Kind::Emitter, &arguments.to, format);
     let found = found.ok_or_else(|| unknown_format(&registry, Kind::Emitter, &arguments.to, format))?;
-    let spec = json!({"source": source, "emitters": {"out": component(found, &arguments.to, arguments.overwrite)?}});
-    let pipeline = Pipeline::implied(spec.clone(), registry, Purpose::Run)?;
+    let mut spec = json!({"source": source});
+    if let Some(query) = &arguments.sql {
+        spec["transforms"] = json!([{"sql-transform": {"query": query}}]);
+    }
+    spec["emitters"] = json!({"out": component(found, &arguments.to, arguments.overwrite)?});
+    let pipeline = Pipeline::implied(spec.clone(), registry, Purpose::Run(None))?;
     if arguments.print_spec {
         return print(redact(&format!("{spec:#}"))).map(|()| DONE);
     }
@@ -70,7 +74,7 @@ fn pick<'a>(registry: &'a Registry, kind: Kind, location: &str, format: Option<&
 /// For a folder: the one format of the files in it.
 fn pick_by_content<'a>(registry: &'a Arc<Registry>, location: &str) -> Result<Option<Picked<'a>>> {
     let folder = format!("{}/", location.trim_end_matches(['*', '/']));
-    let services = Services { registry: registry.clone(), control: Arc::default() };
+    let services = Services::new(registry.clone(), Default::default());
     let files = services.store(&folder, &Value::Null)?.list(&folder, &None, &true)?;
     let mut picks = files.iter().filter_map(|file| pick(registry, Kind::Source, &file.url, None));
     let first = picks.next();

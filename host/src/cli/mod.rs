@@ -16,7 +16,7 @@ use std::{
     process::ExitCode,
 };
 
-use arguments::{Arguments, CheckpointCommand, Command, DlqCommand, PluginsCommand};
+use arguments::{Arguments, CheckpointCommand, Command, DlqCommand, PluginsCommand, SpecArguments};
 use clap::{CommandFactory, Parser};
 use pipeyard_plugin::{ErrorKind, Result};
 
@@ -47,14 +47,18 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(command: Command, plugins: &[PathBuf]) -> Result<u8> {
-    let load = |spec: &Path| Pipeline::load(&Document::read(spec)?, plugins, Purpose::Run);
+    let load = |spec: &Path| Pipeline::load(&Document::read(spec)?, plugins, Purpose::Run(None));
+    let load_share =
+        |share: &SpecArguments| Pipeline::load(&Document::read(&share.spec)?, plugins, Purpose::Run(share.shard));
     match command {
-        Command::Run { spec, running } => return run::run(&load(&spec)?, &running, false),
+        Command::Run { spec, running } => return run::run(&load_share(&spec)?, &running, false),
         Command::Copy(copy) => return implied::copy(&copy, Registry::load(plugins)?),
-        Command::Dlq(DlqCommand::Replay { spec, running }) => return dead_letters::replay(&load(&spec)?, &running),
+        Command::Dlq(DlqCommand::Replay { spec, running }) => {
+            return dead_letters::replay(&load_share(&spec)?, &running);
+        }
         Command::Dlq(DlqCommand::List { spec, json }) => dead_letters::list(&load(&spec)?, json),
         Command::Preview(arguments) => preview::preview(&arguments, plugins),
-        Command::Validate { spec } => validate::print_plan(&load(&spec)?),
+        Command::Validate(spec) => validate::print_plan(&load_share(&spec)?),
         Command::Components { name, json } => components::show(&*Registry::load(plugins)?, name.as_deref(), json),
         Command::Plugins(PluginsCommand::List) => components::list_plugins(plugins),
         Command::Checkpoint(CheckpointCommand::Show { spec, json }) => checkpoint::show(&load(&spec)?, json),

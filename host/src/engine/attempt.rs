@@ -1,7 +1,7 @@
 //! One opening of a pipeline: from the last checkpoint to the end, a signal or a failure.
 
 use parking_lot::Mutex;
-use pipeyard_plugin::{Blob, Error, Result, SourceStart, State, TYPES_KEY, TransformStart, Typing};
+use pipeyard_plugin::{Blob, Error, Result, SourceStart, TYPES_KEY, Typing};
 
 use super::{
     Ledger, Run, conveyor,
@@ -10,7 +10,8 @@ use super::{
     recovery,
     rejects::RejectPolicy,
     replay::Replay,
-    stages::{OpenTransform, Stages},
+    stages::Stages,
+    transforms::open_transforms,
 };
 use crate::{
     pipeline::Pipeline,
@@ -108,23 +109,11 @@ fn typing(pipeline: &Pipeline, ledger: &Ledger, replaying: bool, has_types: bool
     let published = ledger.state.progress().published || ledger.exposed;
     let may_read_twice = source.infers_types && source.rereadable && !source.endless && !replaying;
     match may_read_twice && ledger.surveyed.is_none() {
+        // Shards cannot tell each other what they find.
+        _ if pipeline.facts.shard.is_some() => Typing::Fixed,
         true if !published && pipeline.can_take_back() => Typing::Widen,
         true if !has_types => Typing::Survey,
         _ if pipeline.emitters.iter().any(|(_, emitter)| emitter.plan.fixed_columns) => Typing::Fixed,
         _ => Typing::AddColumns,
     }
-}
-
-pub fn open_transforms(pipeline: &Pipeline, saved: impl Fn(&Part) -> Result<State>) -> Result<Vec<OpenTransform>> {
-    let mut parts = (0..).map(Part::Transform);
-    let open = |step: &crate::pipeline::Step<pipeyard_plugin::raw::TransformPlan>| {
-        let part = step.plan.stateful.then(|| parts.next()).flatten();
-        let mut start = TransformStart::default();
-        (start.facts, start.state) =
-            (pipeline.facts.clone(), part.as_ref().map(&saved).transpose()?.unwrap_or_default());
-        let handle = pipeline.services.transform(&step.spec)?;
-        handle.open(&start)?;
-        Ok(OpenTransform { handle, part })
-    };
-    pipeline.transforms.iter().map(open).collect()
 }

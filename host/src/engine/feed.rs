@@ -52,7 +52,8 @@ impl<'a> Feed<'a> {
         Self { pipeline, source, replay, feedback, interval, epoch: last_epoch, fed_since_barrier, ended: false }
     }
 
-    pub fn next(&mut self) -> Result<Fed<Parcel>> {
+    /// `has_enough` ends the input early, for a transform's limit.
+    pub fn next(&mut self, has_enough: bool) -> Result<Fed<Parcel>> {
         if self.ended {
             return Ok(Fed::End);
         }
@@ -63,6 +64,9 @@ impl<'a> Feed<'a> {
             // Only a run that drains gets past the check above, unless the signal came in between.
             control.check_cancelled()?;
             return Ok(self.last_barrier(false));
+        }
+        if has_enough {
+            return Ok(self.last_barrier(true));
         }
         if self.checkpoint_is_due() {
             return Ok(self.barrier(Epoch::default()));

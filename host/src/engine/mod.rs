@@ -14,6 +14,7 @@ mod rejects;
 mod replay;
 mod sample;
 mod stages;
+mod transforms;
 
 use std::time::{Duration, Instant};
 
@@ -22,7 +23,10 @@ pub use metrics::{Counts, Figures, Metrics, process_cpu_time};
 use pipeyard_plugin::{Blob, ErrorKind, Outage, Result, Resume};
 pub use sample::sample;
 
-use crate::{pipeline::Pipeline, state::CheckpointFile};
+use crate::{
+    pipeline::Pipeline,
+    state::{CheckpointFile, shard_path},
+};
 
 /// An idle stream makes no checkpoints, so time alone must show that an outage is over.
 const HEALTHY_AFTER: Duration = Duration::from_secs(60);
@@ -54,7 +58,7 @@ impl Run<'_> {
         let control = &pipeline.services.control;
         control.watch_signals(pipeline.facts.checkpointed || pipeline.facts.endless)?;
         let mut state = match &pipeline.checkpoint {
-            Some(checkpoint) => CheckpointFile::lock(&checkpoint.path)?,
+            Some(checkpoint) => CheckpointFile::lock(&shard_path(&checkpoint.path, pipeline.facts.shard)?)?,
             None => CheckpointFile::in_memory()?,
         };
         state.claim(pipeline.identity())?;
@@ -66,6 +70,7 @@ impl Run<'_> {
         loop {
             let (began, checkpoints) = (Instant::now(), self.metrics.figures().checkpoints);
             let ending = attempt::attempt(self, &mut ledger);
+            pipeline.services.position_keeper.lock().take();
             control.set_failed(false);
             match ending {
                 Ok(Ending::Committed { complete }) => return Ok(complete),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use arrow_array::RecordBatch;
 use pipeyard_plugin::{
     Changes, Chunk, Epoch, Payload, Records, Reject, batch_bytes,
-    raw::{BlockHandle, ChunkHandle},
+    raw::{BlockHandle, ChunkHandle, TurnHandle},
 };
 
 use crate::state::{Part, Stage};
@@ -17,6 +17,8 @@ pub struct Parcel {
     pub entry: Stage,
     pub batches: Vec<RecordBatch>,
     pub batch_bytes: usize,
+    /// In the place of the batches, between a stateful transform's two halves.
+    pub turn: Option<TurnHandle>,
     pub watermark: Option<i64>,
     pub writes: Vec<Write>,
     pub rejects: Vec<(Stage, Reject)>,
@@ -51,6 +53,7 @@ impl Parcel {
             entry,
             batches: Vec::new(),
             batch_bytes: 0,
+            turn: None,
             watermark: None,
             writes: Vec::new(),
             rejects: Vec::new(),

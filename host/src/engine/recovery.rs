@@ -62,6 +62,9 @@ pub fn open_emitters(pipeline: &Pipeline, state: &mut CheckpointFile, from_top: 
         open(pipeline, &handle, id, state.state(&part)?, &progress, from_top)?;
         changes.insert(part, handle.commit()?);
         crash_point("emitter-recovered");
+        if pipeline.position_keeper() == Some(id) {
+            *pipeline.services.position_keeper.lock() = Some(handle.clone());
+        }
         let spooled = transactional(pipeline).skip(1).any(|(other, _)| other == id);
         emitters.push(OpenEmitter { id: id.clone(), handle, spooled });
     }
@@ -79,6 +82,7 @@ fn open(
 ) -> Result<()> {
     let mut start = EmitterStart::default();
     (start.facts, start.state, start.from_top) = (pipeline.facts.clone(), state, from_top);
+    start.facts.group = pipeline.source.plan.group.clone().filter(|_| pipeline.position_keeper() == Some(id));
     start.writer = pipeline.facts.checkpointed.then(|| writer(progress, id));
     emitter.open(&start)
 }

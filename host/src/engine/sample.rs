@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use arrow_array::RecordBatch;
 use pipeyard_plugin::{Epoch, Next, Result, SourceStart, State};
 
-use super::{attempt::open_transforms, parcel::Parcel, rejects::describe, stages};
+use super::{parcel::Parcel, rejects::describe, stages, transforms::open_transforms};
 use crate::{pipeline::Pipeline, state::Stage};
 
 /// How long to wait for a source that has nothing.
@@ -35,8 +35,10 @@ pub fn sample(pipeline: &Pipeline, rows: usize) -> Result<Vec<RecordBatch>> {
             }
         };
         stages::decode(&mut parcel)?;
-        for (index, transform) in transforms.iter().enumerate() {
-            stages::transform(index, transform, &mut parcel)?;
+        for transform in &transforms {
+            transform.apply(&mut parcel)?;
+            transform.apply_in_order(&mut parcel)?;
+            ended |= transform.has_reached_limit();
         }
         for (stage, reject) in parcel.rejects.iter().take(SHOWN_REJECTS.saturating_sub(rejects)) {
             log::warn!("rejected: {}", describe(stage, reject));

@@ -2,10 +2,7 @@
 
 use arrow_array::RecordBatch;
 use parking_lot::Mutex;
-use pipeyard_plugin::{
-    Context, Records, Reject, Result,
-    raw::{EmitterHandle, TransformHandle},
-};
+use pipeyard_plugin::{Records, Reject, Result, raw::EmitterHandle};
 
 use super::{
     conveyor::{Fed, Line},
@@ -13,17 +10,12 @@ use super::{
     feed::Feed,
     metrics::Metrics,
     parcel::{Parcel, Write},
+    transforms::OpenTransform,
 };
 use crate::{
     pipeline::Pipeline,
     state::{Part, Stage, rows},
 };
-
-pub struct OpenTransform {
-    pub handle: TransformHandle,
-    /// Its state, if it has any.
-    pub part: Option<Part>,
-}
 
 #[derive(Clone)]
 pub struct OpenEmitter {
@@ -37,6 +29,7 @@ pub struct OpenEmitter {
 enum Step {
     Decode,
     Transform(usize),
+    TransformInOrder(usize),
     /// For the emitters that take each chunk as it comes.
     EncodeChunk,
     Gather,
@@ -73,7 +66,10 @@ impl<'a> Stages<'a> {
             || pipeline.emitters.iter().map(|(_, emitter)| if may_gather { emitter.plan.block_bytes } else { 0 });
         let block_bytes = sizes().max().unwrap_or(0);
         let mut steps = vec![Step::Decode];
-        steps.extend((0..transforms.len()).map(Step::Transform));
+        for (index, transform) in transforms.iter().enumerate() {
+            steps.push(Step::Transform(index));
+            steps.extend(transform.needs_order().then_some(Step::TransformInOrder(index)));
+        }
         steps.push(Step::EncodeChunk);
         if block_bytes > 0 {
             steps.extend([Step::Gather, Step::EncodeGathered]);
@@ -95,18 +91,16 @@ impl<'a> Stages<'a> {
 
     fn is_ordered(&self, step: Step) -> bool {
         match step {
-            Step::Transform(index) => self.transforms[index].part.is_some(),
-            Step::Gather | Step::Deliver => true,
-            Step::Decode | Step::EncodeChunk | Step::EncodeGathered => false,
+            Step::TransformInOrder(_) | Step::Gather | Step::Deliver => true,
+            Step::Decode | Step::Transform(_) | Step::EncodeChunk | Step::EncodeGathered => false,
         }
     }
 
     fn run(&self, step: Step, parcel: &mut Parcel) -> Result<()> {
         match step {
             Step::Decode => decode(parcel),
-            Step::Transform(index) => {
-                transform(index, &self.transforms[index], parcel).context(|| &self.pipeline.transforms[index].spec.name)
-            }
+            Step::Transform(index) => self.transforms[index].apply(parcel),
+            Step::TransformInOrder(index) => self.transforms[index].apply_in_order(parcel),
             Step::EncodeChunk => self.encode(false, parcel),
             Step::Gather => {
                 self.gather(parcel);
@@ -164,24 +158,6 @@ pub fn decode(parcel: &mut Parcel) -> Result<()> {
     Ok(())
 }
 
-pub fn transform(index: usize, transform: &OpenTransform, parcel: &mut Parcel) -> Result<()> {
-    let is_for_it = match parcel.entry {
-        Stage::Source => true,
-        Stage::Transform(entry) => entry <= index,
-        Stage::Emitter(_) => false,
-    };
-    if is_for_it && (!parcel.batches.is_empty() || parcel.watermark.is_some()) {
-        let output = transform.handle.apply(&parcel.take_records(), &parcel.watermark)?;
-        parcel.add_records(Stage::Transform(index), output);
-    }
-    if let (Some(epoch), Some(part)) = (&parcel.barrier, &transform.part) {
-        let snapshot = transform.handle.snapshot(epoch)?;
-        parcel.change(part.clone(), snapshot.changes);
-        parcel.add_records(Stage::Transform(index), snapshot.records);
-    }
-    Ok(())
-}
-
 impl Line for Stages<'_> {
     type Item = Parcel;
 
@@ -190,7 +166,8 @@ impl Line for Stages<'_> {
     }
 
     fn feed(&self) -> Result<Fed<Parcel>> {
-        self.metrics.serially(|| self.feed.lock().next())
+        let has_enough = self.transforms.iter().any(OpenTransform::has_reached_limit);
+        self.metrics.serially(|| self.feed.lock().next(has_enough))
     }
 
     fn work(&self, stage: usize, parcel: &mut Parcel) -> Result<()> {

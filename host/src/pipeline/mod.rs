@@ -6,8 +6,8 @@ use std::{path::PathBuf, sync::Arc};
 
 pub use guarantee::Guarantee;
 use pipeyard_plugin::{
-    Commit, EmitterPlan, Error, ErrorKind, Mistake, Result, RunFacts, SourcePlan,
-    raw::{Created, EmitterHandle, Kind, SourceHandle, TransformHandle, TransformPlan},
+    Commit, EmitterPlan, Error, ErrorKind, Mistake, Result, RunFacts, Shard, SourcePlan, TransformPlan,
+    raw::{Created, EmitterHandle, Kind, SourceHandle, TransformHandle},
 };
 use serde_json::{Value, json};
 
@@ -24,6 +24,13 @@ pub struct Step<P> {
     pub plan: P,
 }
 
+impl Step<TransformPlan> {
+    /// Whether a checkpoint holds anything of it.
+    pub fn keeps_state(&self) -> bool {
+        self.plan.stateful || self.plan.limit.is_some()
+    }
+}
+
 pub struct Pipeline {
     pub services: Services,
     pub facts: RunFacts,
@@ -36,7 +43,7 @@ pub struct Pipeline {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
-    Run,
+    Run(Option<Shard>),
     /// Emitters are neither needed nor checked.
     Preview,
 }
@@ -86,10 +93,11 @@ impl Pipeline {
         registry: Arc<Registry>,
         purpose: Purpose,
     ) -> Result<Self> {
-        let services = Services { registry, control: Arc::new(Control::new(spec.retry)) };
+        let services = Services::new(registry, Control::new(spec.retry));
         let mut facts = RunFacts::default();
         facts.preview = purpose == Purpose::Preview;
         facts.checkpointed = spec.checkpoint.is_some() && !facts.preview;
+        facts.shard = if let Purpose::Run(shard) = purpose { shard } else { None };
         let mut planner = Planner { mistakes };
 
         let mut source = None;
@@ -97,12 +105,13 @@ impl Pipeline {
             source = planner.plan(spec, |spec| services.source(spec)?.plan(&facts))?;
         }
         facts.endless = source.as_ref().is_some_and(|source| source.plan.endless);
+        facts.watermarks = source.as_ref().is_some_and(|source| source.plan.watermarks);
         let mut transforms = Vec::new();
         for spec in spec.transforms {
             transforms.extend(planner.plan(spec, |spec| services.transform(spec)?.plan(&facts))?);
         }
         let mut emitters = Vec::new();
-        if purpose == Purpose::Run {
+        if !facts.preview {
             if document.value["emitters"].as_object().is_none_or(|listed| listed.is_empty()) {
                 let example = r#"`"emitters": {"out": {"jsonl-emitter": {"path": "out.jsonl"}}}`"#;
                 planner.note("/emitters", format!("the spec needs at least one emitter, as in {example}"));
@@ -114,15 +123,27 @@ impl Pipeline {
         }
 
         let Some(source) = source else { return Err(document.refuse(planner.mistakes)) };
+        facts.stateful = transforms.iter().any(Step::keeps_state);
         let (checkpoint, on_error) = (spec.checkpoint, spec.on_error);
         let pipeline = Self { services, facts, source, transforms, emitters, checkpoint, on_error };
-        if purpose == Purpose::Run {
+        if !pipeline.facts.preview {
             pipeline.check_together(&mut planner);
         }
         if planner.mistakes.is_empty() { Ok(pipeline) } else { Err(document.refuse(planner.mistakes)) }
     }
 
     fn check_together(&self, planner: &mut Planner) {
+        if self.facts.shard.is_some() {
+            if !self.source.plan.shards {
+                planner.note(
+                    &self.source.spec.pointer,
+                    format!("`--shard` cannot split this `{}`", self.source.spec.name),
+                );
+            }
+            for Step { spec, .. } in self.transforms.iter().filter(|transform| transform.plan.limit.is_some()) {
+                planner.note(&spec.pointer, "under `--shard`, each shard would count this limit alone".into());
+            }
+        }
         for (index, (id, emitter)) in self.emitters.iter().enumerate() {
             let location = &emitter.plan.location;
             let earlier = self.emitters[..index].iter().find(|(_, other)| other.plan.location == *location);
@@ -137,11 +158,18 @@ impl Pipeline {
         }
     }
 
-    /// The only source columns that matter, if the first transform knows.
+    /// The only source columns that matter, if the transforms know.
     pub fn used_columns(&self) -> Option<Vec<String>> {
         // A dead letter must hold its whole row, since the spec may want more of it by the time of the replay.
         let keeps_rows = self.on_error.policy == crate::spec::Policy::DeadLetter;
-        self.transforms.first().filter(|_| !keeps_rows)?.plan.used_columns.clone()
+        let mut used = Vec::new();
+        for Step { plan, .. } in self.transforms.iter().filter(|_| !keeps_rows) {
+            used.extend(plan.used_columns.clone()?);
+            if !plan.passes_columns {
+                return Some(used);
+            }
+        }
+        None
     }
 
     /// Whether all that the emitters get stays out of sight until the input ends.
@@ -149,20 +177,30 @@ impl Pipeline {
         let hides = |(_, emitter): &(String, Step<EmitterPlan>)| match emitter.plan.commit {
             Commit::Staged => true,
             Commit::Transaction => !self.facts.checkpointed,
-            Commit::Immediate => false,
+            Commit::Idempotent | Commit::Immediate => false,
         };
         !self.facts.endless && self.emitters.iter().all(hides)
     }
 
+    /// The emitter that commits the positions of the source's group with its records. It must be the first to commit,
+    /// and no other may lose what it has passed.
+    pub fn position_keeper(&self) -> Option<&str> {
+        let (id, emitter) = self.emitters.iter().find(|(_, emitter)| emitter.plan.commit == Commit::Transaction)?;
+        let is_safe = self.facts.checkpointed || self.emitters.len() == 1;
+        (self.source.plan.group.is_some() && emitter.plan.keeps_positions && is_safe).then_some(id)
+    }
+
     /// Which input a dead letter came from.
     pub fn origin(&self) -> String {
+        let shard = self.facts.shard.map(|shard| format!(" (shard {}/{})", shard.index, shard.count));
         redact(format!("{} {}", self.source.spec.name, self.source.plan.location).trim_end())
+            + &shard.unwrap_or_default()
     }
 
     /// What saved state belongs to. Everything else in a spec may change between runs.
     pub fn identity(&self) -> Value {
         let emitters = self.emitters.iter().map(|(id, emitter)| (id.clone(), redact(&emitter.plan.location)));
-        let stateful = self.transforms.iter().filter(|transform| transform.plan.stateful);
+        let stateful = self.transforms.iter().filter(|transform| transform.keeps_state());
         let stateful = stateful.map(|transform| json!({&transform.spec.name: transform.spec.options}));
         json!({
             "source": self.origin(),

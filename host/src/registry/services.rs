@@ -2,9 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use pipeyard_plugin::{
-    Error, ErrorKind, FormatHandle, Host, HostServices, Outage, Result, StoreHandle,
-    raw::{Created, Kind},
+    Error, ErrorKind, FormatHandle, Host, HostServices, Outage, Result, State, StoreHandle,
+    raw::{Created, EmitterHandle, Kind},
 };
 use serde_json::Value;
 
@@ -15,9 +16,15 @@ use crate::control::Control;
 pub struct Services {
     pub registry: Arc<Registry>,
     pub control: Arc<Control>,
+    /// The open emitter that commits the source's group positions.
+    pub position_keeper: Arc<Mutex<Option<EmitterHandle>>>,
 }
 
 impl Services {
+    pub fn new(registry: Arc<Registry>, control: Control) -> Self {
+        Self { registry, control: Arc::new(control), position_keeper: Arc::default() }
+    }
+
     pub fn host(&self) -> Host {
         Host::new(self.clone())
     }
@@ -44,6 +51,15 @@ impl HostServices for Services {
             Created::Format(format) => Ok(format),
             _ => Err(Error::new(format!("`{name}` is no format"))),
         }
+    }
+
+    fn create(&self, name: &str, options: &Value) -> Result<Created> {
+        self.registry.find(name, None)?.create(options, &self.host())
+    }
+
+    fn claim_positions(&self, keys: &[String]) -> Result<Option<State>> {
+        let keeper = self.position_keeper.lock().clone();
+        keeper.map(|emitter| emitter.claim_positions(keys)).transpose()
     }
 
     fn cancelled(&self) -> Result<bool> {

@@ -5,7 +5,9 @@ mod database;
 mod dead_letters;
 mod letter;
 pub mod rows;
+mod shards;
 
 pub use checkpoint::{CheckpointFile, Part, Progress};
 pub use dead_letters::{DeadLetters, QueueWriter};
 pub use letter::{Letter, ShownLetter, Stage, StoredLetter};
+pub use shards::{shard_path, state_files};

@@ -10,6 +10,8 @@ pub mod host {
     pub const CANCELLED: u32 = 202;
     pub const PAUSE: u32 = 203;
     pub const BACK_OFF: u32 = 204;
+    pub const CREATE: u32 = 205;
+    pub const CLAIM_POSITIONS: u32 = 206;
 }
 
 pub mod plugin {
@@ -36,7 +38,12 @@ pub mod transform {
     pub const PLAN: u32 = 600;
     pub const OPEN: u32 = 601;
     pub const APPLY: u32 = 602;
-    pub const SNAPSHOT: u32 = 603;
+    pub const ADVANCE: u32 = 603;
+    pub const SNAPSHOT: u32 = 604;
+}
+
+pub mod turn {
+    pub const TAKE: u32 = 650;
 }
 
 pub mod emitter {
@@ -46,6 +53,7 @@ pub mod emitter {
     pub const ENCODE: u32 = 703;
     pub const PREPARE: u32 = 704;
     pub const COMMIT: u32 = 705;
+    pub const CLAIM_POSITIONS: u32 = 706;
 }
 
 pub mod block {
@@ -59,10 +67,12 @@ pub mod store {
     pub const OPEN: u32 = 903;
     pub const STAGE: u32 = 904;
     pub const DELETE: u32 = 905;
+    pub const WALK: u32 = 906;
 }
 
 pub mod reader {
     pub const READ: u32 = 1000;
+    pub const METADATA: u32 = 1001;
 }
 
 pub mod staging {
@@ -83,4 +93,22 @@ pub mod message_decoder {
 
 pub mod queued_messages {
     pub const DECODE: u32 = 1400;
+}
+
+pub mod parser {
+    pub const DETECT: u32 = 1500;
+    pub const PARSE: u32 = 1501;
+}
+
+pub mod embedded_sink {
+    pub const ALLOWANCE: u32 = 1600;
+    pub const ACCEPT: u32 = 1601;
+}
+
+pub mod fetcher {
+    pub const FETCH: u32 = 1700;
+}
+
+pub mod walk {
+    pub const NEXT: u32 = 1800;
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::opened;
 use crate::{
     Changes, Emitter, EmitterPlan, EmitterStart, Encode, Encoded, Epoch, Host, Prepared, Records, Reject, Result,
-    RunFacts, wire::interface,
+    RunFacts, State, wire::interface,
 };
 
 interface! {
@@ -22,6 +22,7 @@ interface! {
     op::emitter::ENCODE => fn encode(records: &Records) -> EncodedBlock;
     op::emitter::PREPARE => fn prepare(epoch: &Epoch) -> Prepared;
     op::emitter::COMMIT => fn commit() -> Changes;
+    op::emitter::CLAIM_POSITIONS => fn claim_positions(keys: &[String]) -> State;
 }
 
 interface! {
@@ -76,6 +77,10 @@ impl<E: Emitter> RawEmitter for ErasedEmitter<E> {
 
     fn prepare(&self, epoch: &Epoch) -> Result<Prepared> {
         opened(self.emitter.lock().as_mut())?.prepare(epoch)
+    }
+
+    fn claim_positions(&self, keys: &[String]) -> Result<State> {
+        opened(self.emitter.lock().as_mut())?.claim_positions(keys)
     }
 
     fn commit(&self) -> Result<Changes> {

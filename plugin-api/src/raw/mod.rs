@@ -11,7 +11,7 @@ pub use plugin::{
     ComponentInfo, Created, Description, Kind, LogLine, Logger, LoggerHandle, Manifest, PluginHandle, open_plugin,
 };
 pub use source::{ChunkHandle, Opened, SourceHandle};
-pub use transform::{TransformHandle, TransformPlan};
+pub use transform::{Applied, TransformHandle, TurnHandle};
 
 pub(crate) use emitter::ErasedEmitter;
 pub(crate) use source::ErasedSource;

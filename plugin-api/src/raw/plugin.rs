@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::{EmitterHandle, SourceHandle, TransformHandle};
 use crate::{
-    Definition, Error, FormatHandle, Host, Implied, Plugin, Result, StoreHandle,
+    Definition, Error, FormatHandle, Host, Implied, ParserHandle, Plugin, Result, StoreHandle,
+    documents::FetcherHandle,
     wire::{Remote, install_panic_hook, interface, with_label},
 };
 
@@ -48,6 +49,7 @@ pub struct Manifest {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct ComponentInfo {
     pub name: String,
     pub kind: Kind,
@@ -57,6 +59,9 @@ pub struct ComponentInfo {
     /// URL schemes that it serves as a store, or for which `copy` picks it.
     #[serde(default)]
     pub schemes: Vec<String>,
+    /// What it parses.
+    #[serde(default)]
+    pub content_types: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -67,6 +72,10 @@ pub enum Kind {
     Emitter,
     Store,
     Format,
+    Iterator,
+    Fetcher,
+    Parser,
+    Reporter,
     /// A kind from a later version.
     #[serde(other)]
     Unknown,
@@ -85,6 +94,7 @@ pub struct Description {
     pub example: Value,
 }
 
+/// An iterator is a `Source`, and a reporter an `Emitter`.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Created {
@@ -93,6 +103,8 @@ pub enum Created {
     Emitter(EmitterHandle),
     Store(StoreHandle),
     Format(FormatHandle),
+    Parser(ParserHandle),
+    Fetcher(FetcherHandle),
 }
 
 impl PluginHandle {

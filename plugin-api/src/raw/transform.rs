@@ -1,10 +1,13 @@
+use std::sync::{Arc, OnceLock};
+
 use parking_lot::Mutex;
 use pipeyard_abi::op;
 use serde::{Deserialize, Serialize};
 
 use super::opened;
 use crate::{
-    Epoch, Host, Records, Result, RunFacts, Snapshot, StatefulTransform, Transform, TransformStart, wire::interface,
+    Epoch, Host, Records, Result, RunFacts, Snapshot, StatefulTransform, Transform, TransformPlan, TransformStart,
+    WorkAhead, wire::interface,
 };
 
 interface! {
@@ -15,16 +18,26 @@ interface! {
 
     op::transform::PLAN => fn plan(facts: &RunFacts) -> TransformPlan;
     op::transform::OPEN => fn open(start: &TransformStart) -> ();
-    /// The watermark follows the records.
-    op::transform::APPLY => fn apply(records: &Records, watermark: &Option<i64>) -> Records;
+    /// Many threads call it at once.
+    op::transform::APPLY => fn apply(records: &Records) -> Applied;
+    op::transform::ADVANCE => fn advance(time: &i64) -> Records;
     op::transform::SNAPSHOT => fn snapshot(epoch: &Epoch) -> Snapshot;
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct TransformPlan {
-    pub stateful: bool,
-    pub used_columns: Option<Vec<String>>,
+interface! {
+    /// See [`StatefulTransform::apply`].
+    trait Turn;
+    /// Work that waits for its turn at a stateful transform.
+    handle TurnHandle;
+
+    op::turn::TAKE => fn take() -> Records;
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Applied {
+    Done(Records),
+    InTurn(TurnHandle),
 }
 
 pub(crate) struct ErasedTransform<T>(T);
@@ -37,15 +50,19 @@ impl<T: Transform> ErasedTransform<T> {
 
 impl<T: Transform> RawTransform for ErasedTransform<T> {
     fn plan(&self, _: &RunFacts) -> Result<TransformPlan> {
-        Ok(TransformPlan { stateful: false, used_columns: self.0.used_columns() })
+        Ok(TransformPlan { stateful: false, ..self.0.plan() })
     }
 
     fn open(&self, _: &TransformStart) -> Result<()> {
         Ok(())
     }
 
-    fn apply(&self, records: &Records, _: &Option<i64>) -> Result<Records> {
-        joined(records.batches.iter().map(|batch| self.0.apply(batch)))
+    fn apply(&self, records: &Records) -> Result<Applied> {
+        joined(records.batches.iter().map(|batch| self.0.apply(batch))).map(Applied::Done)
+    }
+
+    fn advance(&self, _: &i64) -> Result<Records> {
+        Ok(Records::default())
     }
 
     fn snapshot(&self, _: &Epoch) -> Result<Snapshot> {
@@ -56,37 +73,52 @@ impl<T: Transform> RawTransform for ErasedTransform<T> {
 pub(crate) struct ErasedStateful<T: StatefulTransform> {
     options: T::Options,
     host: Host,
-    transform: Mutex<Option<T>>,
+    ahead: OnceLock<T::Ahead>,
+    transform: Arc<Mutex<Option<T>>>,
 }
 
 impl<T: StatefulTransform> ErasedStateful<T> {
     pub(crate) fn handle(options: T::Options, host: &Host) -> TransformHandle {
-        TransformHandle::new(Self { options, host: host.clone(), transform: Mutex::new(None) })
+        TransformHandle::new(Self { options, host: host.clone(), ahead: OnceLock::new(), transform: Arc::default() })
     }
 }
 
 impl<T: StatefulTransform> RawTransform for ErasedStateful<T> {
     fn plan(&self, facts: &RunFacts) -> Result<TransformPlan> {
-        Ok(TransformPlan { stateful: true, used_columns: T::plan(&self.options, facts)? })
+        Ok(TransformPlan { stateful: true, ..T::plan(&self.options, facts)? })
     }
 
     fn open(&self, start: &TransformStart) -> Result<()> {
-        *self.transform.lock() = Some(T::open(&self.options, start.clone(), &self.host)?);
-        Ok(())
+        let (transform, ahead) = T::open(&self.options, start.clone(), &self.host)?;
+        *self.transform.lock() = Some(transform);
+        opened(self.ahead.set(ahead).ok())
     }
 
-    fn apply(&self, records: &Records, watermark: &Option<i64>) -> Result<Records> {
-        let mut slot = self.transform.lock();
-        let transform = opened(slot.as_mut())?;
-        let mut output = joined(records.batches.iter().map(|batch| transform.apply(batch)))?;
-        if let Some(time) = watermark {
-            output.extend(transform.advance(*time)?);
-        }
-        Ok(output)
+    fn apply(&self, records: &Records) -> Result<Applied> {
+        let ahead = opened(self.ahead.get())?;
+        let work = records.batches.iter().map(|batch| ahead.work(batch)).collect::<Result<_>>()?;
+        Ok(Applied::InTurn(TurnHandle::new(BoundWork { work: Mutex::new(work), transform: self.transform.clone() })))
+    }
+
+    fn advance(&self, time: &i64) -> Result<Records> {
+        opened(self.transform.lock().as_mut())?.advance(*time)
     }
 
     fn snapshot(&self, epoch: &Epoch) -> Result<Snapshot> {
         opened(self.transform.lock().as_mut())?.snapshot(epoch)
+    }
+}
+
+struct BoundWork<T: StatefulTransform> {
+    work: Mutex<Vec<<T::Ahead as WorkAhead>::Work>>,
+    transform: Arc<Mutex<Option<T>>>,
+}
+
+impl<T: StatefulTransform> Turn for BoundWork<T> {
+    fn take(&self) -> Result<Records> {
+        let mut slot = self.transform.lock();
+        let transform = opened(slot.as_mut())?;
+        joined(self.work.lock().drain(..).map(|work| transform.apply(work)))
     }
 }
 

@@ -1,14 +1,24 @@
 /// Declares both ends of one kind of object: the trait that its owner implements, and the handle that anyone calls.
-/// Arguments cross as the fields of a JSON object, so their names are part of the ABI.
+/// Arguments cross as the fields of a JSON object, so their names are part of the ABI. `= value` after a
+/// method makes it optional.
 macro_rules! interface {
+    (@method $(#[$doc:meta])* $method:ident($($arg:ident: $type:ty),*) -> $result:ty) => {
+        $(#[$doc])* fn $method(&self $(, $arg: &$type)*) -> $crate::Result<$result>;
+    };
+    (@method $(#[$doc:meta])* $method:ident($($arg:ident: $type:ty),*) -> $result:ty = $default:expr) => {
+        $(#[$doc])* fn $method(&self $(, $arg: &$type)*) -> $crate::Result<$result> {
+            let _ = ($($arg,)*);
+            Ok($default)
+        }
+    };
     (
         $(#[$trait_doc:meta])* trait $trait:ident;
         $(#[$handle_doc:meta])* handle $handle:ident;
-        $( $(#[$doc:meta])* $op:path => fn $method:ident($($arg:ident: &$type:ty),*) -> $result:ty; )*
+        $( $(#[$doc:meta])* $op:path => fn $method:ident($($arg:ident: &$type:ty),*) -> $result:ty $(= $default:expr)?; )*
     ) => {
         $(#[$trait_doc])*
         pub trait $trait: Send + Sync + 'static {
-            $( $(#[$doc])* fn $method(&self $(, $arg: &$type)*) -> $crate::Result<$result>; )*
+            $( $crate::wire::interface!(@method $(#[$doc])* $method($($arg: $type),*) -> $result $(= $default)?); )*
         }
 
         $(#[$handle_doc])*

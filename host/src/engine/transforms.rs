@@ -1,0 +1,114 @@
+//! A transform's two stages: what it does to many parcels at once, and what it does to them in order.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use pipeyard_plugin::{
+    Changes, Context, Result, State, TransformStart,
+    raw::{Applied, TransformHandle},
+};
+
+use super::parcel::Parcel;
+use crate::{
+    pipeline::Pipeline,
+    state::{Part, Stage},
+};
+
+const ROWS_KEY: &str = "pipeyard:rows";
+
+pub struct OpenTransform {
+    index: usize,
+    name: String,
+    handle: TransformHandle,
+    /// Its state, if it has any.
+    part: Option<Part>,
+    limit: Option<u64>,
+    rows_out: AtomicU64,
+}
+
+pub fn open_transforms(pipeline: &Pipeline, saved: impl Fn(&Part) -> Result<State>) -> Result<Vec<OpenTransform>> {
+    let (mut parts, mut transforms) = ((0..).map(Part::Transform), Vec::new());
+    for (index, step) in pipeline.transforms.iter().enumerate() {
+        let part = step.keeps_state().then(|| parts.next()).flatten();
+        let mut start = TransformStart::default();
+        (start.facts, start.state) =
+            (pipeline.facts.clone(), part.as_ref().map(&saved).transpose()?.unwrap_or_default());
+        let rows_out = AtomicU64::new(start.state.get(ROWS_KEY)?.unwrap_or(0));
+        start.state.0.remove(ROWS_KEY);
+        let handle = pipeline.services.transform(&step.spec)?;
+        handle.open(&start)?;
+        transforms.push(OpenTransform {
+            index,
+            name: step.spec.name.clone(),
+            handle,
+            part,
+            limit: step.plan.limit,
+            rows_out,
+        });
+    }
+    Ok(transforms)
+}
+
+impl OpenTransform {
+    pub fn needs_order(&self) -> bool {
+        self.part.is_some()
+    }
+
+    pub fn has_reached_limit(&self) -> bool {
+        self.limit.is_some_and(|limit| self.rows_out.load(SeqCst) >= limit && limit > 0)
+    }
+
+    fn is_for(&self, parcel: &Parcel) -> bool {
+        match parcel.entry {
+            Stage::Source => true,
+            Stage::Transform(entry) => entry <= self.index,
+            Stage::Emitter(_) => false,
+        }
+    }
+
+    pub fn apply(&self, parcel: &mut Parcel) -> Result<()> {
+        if self.is_for(parcel) && !parcel.batches.is_empty() {
+            let bytes = parcel.batch_bytes;
+            match self.handle.apply(&parcel.take_records()).context(|| &self.name)? {
+                Applied::Done(records) => parcel.add_records(Stage::Transform(self.index), records),
+                Applied::InTurn(turn) => (parcel.turn, parcel.batch_bytes) = (Some(turn), bytes),
+            }
+        }
+        Ok(())
+    }
+
+    pub fn apply_in_order(&self, parcel: &mut Parcel) -> Result<()> {
+        let Some(part) = self.part.as_ref().filter(|_| self.is_for(parcel)) else { return Ok(()) };
+        if self.has_reached_limit() {
+            // These lie past the end of what was asked for, whichever thread happened to read them.
+            parcel.rejects.clear();
+        }
+        self.fold(part, parcel).context(|| &self.name)?;
+        let Some(limit) = self.limit else { return Ok(()) };
+        for batch in &mut parcel.batches {
+            let rows = limit.saturating_sub(self.rows_out.load(SeqCst)).min(batch.num_rows() as u64);
+            self.rows_out.fetch_add(rows, SeqCst);
+            *batch = batch.slice(0, rows as usize);
+        }
+        let mut changes = Changes::default();
+        changes.set(ROWS_KEY, &self.rows_out.load(SeqCst))?;
+        parcel.change(part.clone(), changes);
+        Ok(())
+    }
+
+    fn fold(&self, part: &Part, parcel: &mut Parcel) -> Result<()> {
+        let stage = Stage::Transform(self.index);
+        if let Some(turn) = parcel.turn.take() {
+            parcel.batch_bytes = 0;
+            parcel.add_records(stage.clone(), turn.take()?);
+        }
+        if let Some(time) = parcel.watermark {
+            parcel.add_records(stage.clone(), self.handle.advance(&time)?);
+        }
+        if let Some(epoch) = &parcel.barrier {
+            let snapshot = self.handle.snapshot(epoch)?;
+            parcel.change(part.clone(), snapshot.changes);
+            parcel.add_records(stage, snapshot.records);
+        }
+        Ok(())
+    }
+}
