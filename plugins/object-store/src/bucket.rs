@@ -1,0 +1,186 @@
+//! The requests that a store makes of one bucket or container, by URL. Each is tried once.
+
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use object_store::{
+    Attribute, GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
+    list::{PaginatedListOptions, PaginatedListStore},
+    multipart::{MultipartStore, PartId},
+};
+use pipeyard_plugin::{Entry, Error, Result};
+
+use crate::{
+    address::{self, path},
+    failure::{explain, is_conflict, is_missing},
+    transport::{self, CREATE_ONLY},
+};
+
+pub type Metadata = BTreeMap<String, String>;
+
+pub trait Client: ObjectStore + MultipartStore + PaginatedListStore {}
+
+impl<T: ObjectStore + MultipartStore + PaginatedListStore> Client for T {}
+
+/// Which writes the service can be asked to refuse if an object is in the way.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Guarded {
+    Nothing,
+    Puts,
+    PutsAndUploads,
+}
+
+#[derive(Clone)]
+pub struct Bucket {
+    client: Arc<dyn Client>,
+    guarded: Guarded,
+}
+
+pub struct Listed {
+    pub entry: Entry,
+    /// In seconds, by the service's clock.
+    pub modified: i64,
+}
+
+/// The ETag. Azure quotes it in headers but not in listings.
+fn version(object: &ObjectMeta) -> &str {
+    object.e_tag.as_deref().unwrap_or_default().trim_matches('"')
+}
+
+fn failed(url: &str) -> impl Fn(object_store::Error) -> Error {
+    move |error| explain(error).context(url)
+}
+
+fn failed_write(url: &str) -> impl Fn(object_store::Error) -> Error {
+    move |error| if is_conflict(&error) { in_the_way(url) } else { failed(url)(error) }
+}
+
+fn failed_upload(url: &str) -> impl Fn(object_store::Error) -> Error {
+    move |error| if is_missing(&error) { lost(url) } else { failed_write(url)(error) }
+}
+
+pub fn in_the_way(url: &str) -> Error {
+    Error::new(format!("cannot publish {url}: another file has taken that name meanwhile; move it away and run again"))
+}
+
+pub fn lost(url: &str) -> Error {
+    Error::new(format!(
+        "what was staged for {url} is missing or cut short, perhaps by a lifecycle rule; start from the top, with a \
+         checkpoint by `pipeyard checkpoint reset`"
+    ))
+}
+
+impl Bucket {
+    pub fn new(client: impl Client, guarded: Guarded) -> Self {
+        Self { client: Arc::new(client), guarded }
+    }
+
+    pub async fn stat(&self, url: &str) -> Result<Option<Entry>> {
+        match self.client.head(&path(url)?).await {
+            Ok(object) => Ok(Some(Entry { url: url.into(), size: object.size, version: version(&object).into() })),
+            Err(error) if is_missing(&error) => Ok(None),
+            Err(error) => Err(failed(url)(error)),
+        }
+    }
+
+    /// One page of the objects under `folder`, and the token for the next. Folder markers are left out.
+    pub async fn page(&self, folder: &str, deep: bool, token: Option<String>) -> Result<(Vec<Listed>, Option<String>)> {
+        let (_, prefix) = address::split(folder)?;
+        let delimiter = (!deep).then_some("/".into());
+        let mut options = PaginatedListOptions { delimiter, page_token: token, ..PaginatedListOptions::default() };
+        options.extensions.insert(transport::Listing);
+        let asked = Some(prefix).filter(|prefix| !prefix.is_empty());
+        let page = self.client.list_paginated(asked, options).await.map_err(failed(folder))?;
+        let mut listed = Vec::with_capacity(page.result.objects.len());
+        for object in &page.result.objects {
+            let key = transport::listed_key(object.location.as_ref())?;
+            if let Some(below) = key.strip_prefix(prefix).filter(|_| !key.ends_with('/')) {
+                let entry =
+                    Entry { url: format!("{folder}{below}"), size: object.size, version: version(object).into() };
+                listed.push(Listed { entry, modified: object.last_modified.timestamp() });
+            }
+        }
+        Ok((listed, page.page_token.filter(|token| !token.is_empty())))
+    }
+
+    /// Without a range, only the headers. Fails unless the object still has the entry's version.
+    async fn get(&self, entry: &Entry, range: Option<Range<u64>>) -> Result<(GetResult, Metadata)> {
+        let changed = || Error::new("it was replaced or removed while it was being read; run again");
+        let if_match = (!entry.version.is_empty()).then(|| format!("\"{}\"", entry.version));
+        let options =
+            GetOptions { if_match, head: range.is_none(), range: range.map(Into::into), ..GetOptions::default() };
+        let answer = match self.client.get_opts(&path(&entry.url)?, options).await {
+            Ok(answer) if version(&answer.meta) == entry.version && answer.meta.size == entry.size => answer,
+            Err(error) if !is_conflict(&error) && !is_missing(&error) => return Err(explain(error)),
+            _ => return Err(changed()),
+        };
+        let metadata = answer.attributes.iter().filter_map(|(attribute, value)| match attribute {
+            Attribute::Metadata(name) => Some((name.to_string(), transport::metadata_value(value))),
+            _ => None,
+        });
+        let metadata = metadata.collect();
+        Ok((answer, metadata))
+    }
+
+    /// Exactly this range, which must not be empty.
+    pub async fn read(&self, entry: &Entry, range: Range<u64>) -> Result<(Bytes, Metadata)> {
+        let length = range.end - range.start;
+        let (answer, metadata) = self.get(entry, Some(range)).await?;
+        let bytes = answer.bytes().await.map_err(explain)?;
+        if bytes.len() as u64 == length {
+            Ok((bytes, metadata))
+        } else {
+            Err(Error::transient("an answer was cut short"))
+        }
+    }
+
+    pub async fn metadata(&self, entry: &Entry) -> Result<Metadata> {
+        Ok(self.get(entry, None).await?.1)
+    }
+
+    pub async fn put(&self, url: &str, bytes: Bytes, replace: bool) -> Result<()> {
+        let mode = if replace || self.guarded == Guarded::Nothing { PutMode::Overwrite } else { PutMode::Create };
+        self.client.put_opts(&path(url)?, bytes.into(), mode.into()).await.map(drop).map_err(failed_write(url))
+    }
+
+    /// A missing object is no error.
+    pub async fn delete(&self, urls: &[String]) -> Result<()> {
+        let paths: Vec<_> = urls.iter().map(|url| path(url)).collect::<Result<_>>()?;
+        let mut outcomes = self.client.delete_stream(stream::iter(paths).map(Ok).boxed());
+        while let Some(outcome) = outcomes.next().await {
+            if let Some(error) = outcome.err().filter(|error| !is_missing(error)) {
+                return Err(explain(error).context(format!("cannot remove {}", urls[0])));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the upload's id. That is empty on Azure, where there is nothing to begin and nothing to abort.
+    pub async fn begin_upload(&self, url: &str) -> Result<String> {
+        self.client.create_multipart(&path(url)?).await.map_err(failed(url))
+    }
+
+    /// Gives the part's id.
+    pub async fn put_part(&self, url: &str, upload: &String, index: usize, bytes: Bytes) -> Result<String> {
+        let part = self.client.put_part(&path(url)?, upload, index, bytes.into()).await;
+        Ok(part.map_err(failed_upload(url))?.content_id)
+    }
+
+    pub async fn complete_upload(&self, url: &str, upload: &String, parts: &[String], replace: bool) -> Result<()> {
+        let (path, parts) = (path(url)?, parts.iter().map(|id| PartId { content_id: id.clone() }).collect());
+        let create_only = !replace && self.guarded == Guarded::PutsAndUploads;
+        let completed = CREATE_ONLY.scope(create_only, self.client.complete_multipart(&path, upload, parts)).await;
+        completed.map(drop).map_err(failed_upload(url))
+    }
+
+    /// One that has ended is no error.
+    pub async fn abort_upload(&self, url: &str, upload: &String) -> Result<()> {
+        match self.client.abort_multipart(&path(url)?, upload).await {
+            Err(error) if !is_missing(&error) => {
+                Err(explain(error).context(format!("cannot abort an upload to {url}")))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! One staged file, and the token from which it can be recovered.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use pipeyard_plugin::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use super::spool::{Spool, Tail};
+
+const MOST_PARTS: usize = 10_000;
+const FIRST_PART_BYTES: u64 = 8 << 20;
+/// Azure takes no more.
+const LARGEST_PART_BYTES: u64 = 4_000 << 20;
+
+/// A part is held in memory, so parts stay small for as long as the limit on their number allows.
+fn part_bytes(index: usize) -> u64 {
+    let doublings = if index < 7_000 { index / 2_000 } else { 4 + (index - 7_000) / 500 };
+    (FIRST_PART_BYTES << doublings).min(LARGEST_PART_BYTES)
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Upload {
+    pub id: String,
+    /// The hidden object that names it.
+    pub marker: Option<String>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Token {
+    /// Names the file in the journal and in receipts.
+    pub id: u64,
+    pub length: u64,
+    /// Tells this file from another of its name, if it is in doubt whether it was published.
+    pub crc: u32,
+    pub complete: bool,
+    pub upload: Option<Upload>,
+    /// Those that have arrived.
+    pub parts: Vec<String>,
+    /// Where the parts end and the tail starts.
+    pub tail_start: u64,
+    /// The segments of the journal that hold the tail.
+    pub segments: Range<u64>,
+}
+
+pub struct StagedFile {
+    pub token: Token,
+    pub tail: Tail,
+    /// Counts the parts in flight too.
+    next_part: usize,
+    /// How much of the tail this run's journal has.
+    pub journaled: u64,
+    /// The segments of the last two tokens. The earlier one's checkpoint has committed by the time of another save.
+    promised: [Range<u64>; 2],
+    /// Whether the last token, if there is one, names the upload.
+    saved_with_upload: Option<bool>,
+}
+
+impl StagedFile {
+    pub fn new() -> Self {
+        Self { saved_with_upload: None, ..Self::recovering(Token { id: fastrand::u64(..), ..Token::default() }) }
+    }
+
+    /// Its tail is still to be read from the journal.
+    pub fn recovering(mut token: Token) -> Self {
+        Self {
+            tail: Tail::default(),
+            next_part: token.parts.len(),
+            journaled: 0,
+            promised: [0..0, std::mem::take(&mut token.segments)],
+            saved_with_upload: Some(token.upload.is_some()),
+            token,
+        }
+    }
+
+    /// How much more the next part takes.
+    pub fn room(&self) -> Result<usize> {
+        if self.next_part == MOST_PARTS {
+            return Err(Error::new("it would pass about 4 TiB, the most for one object; write to a folder"));
+        }
+        Ok((part_bytes(self.next_part) - self.tail.len()) as usize)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.tail.len() == part_bytes(self.next_part)
+    }
+
+    pub fn add(&mut self, bytes: &[u8], spool: &mut Spool) {
+        let mut crc = crc32fast::Hasher::new_with_initial(self.token.crc);
+        crc.update(bytes);
+        self.token.crc = crc.finalize();
+        self.token.length += bytes.len() as u64;
+        spool.add(&mut self.tail, bytes);
+    }
+
+    /// Gives the tail as a part, with its index.
+    pub fn cut_part(&mut self, spool: &mut Spool) -> Result<(usize, Bytes)> {
+        let bytes = spool.take(&mut self.tail)?;
+        (self.token.tail_start, self.token.segments, self.journaled) = (self.token.length, 0..0, 0);
+        self.next_part += 1;
+        Ok((self.next_part - 1, bytes))
+    }
+
+    pub fn note_saved(&mut self) {
+        self.promised = [self.promised[1].clone(), self.token.segments.clone()];
+        self.saved_with_upload = Some(self.token.upload.is_some());
+    }
+
+    pub fn is_saved(&self) -> bool {
+        self.saved_with_upload.is_some()
+    }
+
+    /// The segments of the last token.
+    pub fn saved_segments(&self) -> &Range<u64> {
+        &self.promised[1]
+    }
+
+    pub fn needed_segments(&self) -> impl Iterator<Item = Range<u64>> {
+        self.promised.iter().chain([&self.token.segments]).cloned()
+    }
+
+    /// Gives up what no token has promised. An upload that it returns is to be aborted.
+    pub fn abandon(&mut self) -> Option<Upload> {
+        self.token.segments = 0..0;
+        self.token.upload.take().filter(|_| self.saved_with_upload != Some(true))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_keep_within_the_limits_of_every_cloud() {
+        let sizes = || (0..MOST_PARTS).map(part_bytes);
+        assert!(sizes().is_sorted() && sizes().all(|size| (5 << 20..=4_000 << 20).contains(&size)));
+        assert!((4_000 << 30..5 << 40).contains(&sizes().sum::<u64>()));
+        assert!(sizes().filter(|size| *size <= 32 << 20).sum::<u64>() > 100 << 30);
+    }
+
+    #[test]
+    fn a_token_stays_good_while_the_next_may_not_have_committed() {
+        let mut file = StagedFile::new();
+        for segments in [1..3, 5..6, 8..9] {
+            file.token.segments = segments;
+            file.note_saved();
+        }
+        file.token.segments = 8..12;
+        file.token.upload = Some(Upload { id: "later".into(), marker: None });
+        assert!(file.abandon().is_some());
+        assert_eq!(file.needed_segments().flatten().collect::<Vec<_>>(), [5, 8]);
+    }
+}
