@@ -1,9 +1,13 @@
-use std::{io, path::PathBuf, sync::Arc};
+use std::{
+    io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use pipeyard_plugin::{Context, Error, Result};
 use rustls::{
     ClientConfig, RootCertStore,
-    crypto::ring,
+    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
 use schemars::JsonSchema;
@@ -32,7 +36,7 @@ impl TlsOptions {
 
     pub fn client_config(&self) -> Result<ClientConfig> {
         self.check()?;
-        let builder = ClientConfig::builder_with_provider(Arc::new(ring::default_provider()))
+        let builder = ClientConfig::builder_with_provider(Arc::new(provider()))
             .with_safe_default_protocol_versions()?
             .with_root_certificates(self.roots()?);
         let (Some(cert_file), Some(key_file)) = (&self.cert_file, &self.key_file) else {
@@ -60,7 +64,7 @@ impl TlsOptions {
     }
 }
 
-fn certificates(file: &PathBuf) -> Result<Vec<CertificateDer<'static>>> {
+fn certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let read = CertificateDer::pem_file_iter(file).and_then(Iterator::collect::<Result<Vec<_>, _>>);
     let certificates = read.context(|| format!("cannot read certificates from {}", file.display()))?;
     if certificates.is_empty() {
@@ -69,10 +73,15 @@ fn certificates(file: &PathBuf) -> Result<Vec<CertificateDer<'static>>> {
     Ok(certificates)
 }
 
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with a C compiler alone")]
+fn provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
 /// Makes ring the default of this plugin's rustls, for clients that build their own configuration. Safe to repeat.
 pub fn install_crypto_provider() {
     // It fails only when that has been done.
-    _ = ring::default_provider().install_default();
+    _ = provider().install_default();
 }
 
 /// Whether TLS itself said no, as to a bad certificate. Trying again will not mend that.

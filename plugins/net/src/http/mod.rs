@@ -170,7 +170,8 @@ impl Client {
             let mut wait = None;
             let outcome = self.follow(request).and_then(|response| {
                 if response.is_busy() {
-                    wait = response.retry_after();
+                    // Any wait tells the host that the address is right, and worth the whole budget.
+                    wait = Some(response.retry_after().unwrap_or_default());
                     return Err(Error::transient(response.complaint()));
                 }
                 read(response)

@@ -1,0 +1,154 @@
+//! Links to further pages: finding them in a header, and saving them without the secrets that they echo.
+
+use pipeyard_net::http::{HttpOptions, Url};
+use serde::{Deserialize, Serialize};
+use url::form_urlencoded::{byte_serialize, parse};
+
+/// The target with `rel="next"` in the value of a `Link` header.
+pub fn next_in_header(mut header: &str) -> Option<&str> {
+    loop {
+        let (target, mut rest) = header.split_once('<')?.1.split_once('>')?;
+        while let Some(parameters) = rest.trim_start().strip_prefix(';') {
+            let (parameter, after) = parameters.split_at(end_of_parameter(parameters));
+            let (name, value) = parameter.split_once('=').unwrap_or_default();
+            let mut relations = value.trim().trim_matches(['"', '\'']).split_whitespace();
+            if name.trim().eq_ignore_ascii_case("rel") && relations.any(|name| name.eq_ignore_ascii_case("next")) {
+                return Some(target);
+            }
+            rest = after;
+        }
+        header = rest;
+    }
+}
+
+fn end_of_parameter(text: &str) -> usize {
+    let (mut quoted, mut escaped) = (false, false);
+    let ends = |byte: u8| {
+        quoted ^= byte == b'"' && !escaped;
+        escaped = quoted && byte == b'\\' && !escaped;
+        !quoted && matches!(byte, b';' | b',')
+    };
+    text.bytes().position(ends).unwrap_or(text.len())
+}
+
+/// A link as saved state holds it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SavedLink {
+    base: String,
+    query: Vec<Pair>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Pair {
+    AsGiven(String),
+    /// Its value is one in the spec, and is taken from there again.
+    Echo {
+        name: String,
+        of: String,
+    },
+}
+
+/// The spec's query values and headers, each under a name that says where it is.
+pub struct Secrets(Vec<(String, String)>);
+
+impl Secrets {
+    pub fn of(url: &Url, http: &HttpOptions) -> Self {
+        let query = url.query_pairs().map(|(name, value)| (format!("url {name}"), value.into_owned()));
+        // `Bearer TOKEN` comes back as the token alone.
+        let last_word = |value: &str| value.rsplit(' ').next().unwrap_or_default().to_owned();
+        let headers = http.headers.iter().map(|(name, value)| (format!("header {name}"), last_word(value.reveal())));
+        let mut all: Vec<(String, String)> = Vec::new();
+        for (place, value) in query.chain(headers) {
+            let earlier = all.iter().filter(|(other, _)| other.trim_end_matches('\'') == place).count();
+            all.push((place + &"'".repeat(earlier), value));
+        }
+        Self(all)
+    }
+
+    pub fn save(&self, link: &Url) -> SavedLink {
+        /// A shorter value under another name is a coincidence, as a page number that equals the page size is.
+        const SHORTEST_TOKEN: usize = 12;
+        let pair = |given: &str| {
+            let (name, value) = parse(given.as_bytes()).next().unwrap_or_default();
+            let is_echo = |(place, secret): &&(String, String)| {
+                let same_name = place.trim_end_matches('\'').strip_prefix("url ") == Some(&name);
+                *secret == value && !value.is_empty() && (same_name || value.len() >= SHORTEST_TOKEN)
+            };
+            match (self.0.iter().find(is_echo), given.split_once('=')) {
+                (Some((place, _)), Some((name, _))) => Pair::Echo { name: name.into(), of: place.clone() },
+                _ => Pair::AsGiven(given.into()),
+            }
+        };
+        let query = link.query().into_iter().flat_map(|query| query.split('&')).map(pair).collect();
+        SavedLink { base: pipeyard_net::http::shown(link), query }
+    }
+
+    /// `None` if the spec no longer has a value that the link echoed.
+    pub fn restore(&self, saved: &SavedLink) -> Option<Url> {
+        let pair = |pair: &Pair| match pair {
+            Pair::AsGiven(text) => Some(text.clone()),
+            Pair::Echo { name, of } => {
+                let (_, value) = self.0.iter().find(|(place, _)| place == of)?;
+                Some(format!("{name}={}", encoded(value)))
+            }
+        };
+        let query = saved.query.iter().map(pair).collect::<Option<Vec<_>>>()?.join("&");
+        let mut link = Url::parse(&saved.base).ok()?;
+        link.set_query(Some(query.as_str()).filter(|query| !query.is_empty()));
+        Some(link)
+    }
+}
+
+fn encoded(text: &str) -> String {
+    byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
+/// Sets one query parameter, and leaves the others spelt as they were.
+pub fn with_param(url: &Url, name: &str, value: &str) -> Url {
+    let is_other = |pair: &&str| parse(pair.as_bytes()).next().is_some_and(|(other, _)| other != name);
+    let ours = format!("{}={}", encoded(name), encoded(value));
+    let pairs: Vec<&str> = url.query().unwrap_or_default().split('&').filter(is_other).chain([&*ours]).collect();
+    let mut url = url.clone();
+    url.set_query(Some(&pairs.join("&")));
+    url
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_next_link_is_found_among_others() {
+        for (header, next) in [
+            (r#"<a?x=1,2;3>; rel="prev", <b?x=1,2>; rel="next""#, Some("b?x=1,2")),
+            (r#"<a>; title="\"; rel=next, <c>"; rel=last,<b>;REL = "Next last""#, Some("b")),
+            ("<b>;rel=next", Some("b")),
+            (r#"<a>; rel="next-archive", <b>; rel"#, None),
+            ("<a", None),
+        ] {
+            assert_eq!(next_in_header(header), next, "{header}");
+        }
+    }
+
+    #[test]
+    fn a_saved_link_takes_its_secrets_from_the_spec_of_the_day() {
+        let secrets = |key: &str, token: &str| {
+            let http = serde_json::json!({"headers": {"Authorization": format!("Bearer {token}")}});
+            let url = Url::parse(&format!("http://h/items?key={key}&kind=a&kind=b&size=2")).unwrap();
+            Secrets::of(&url, &serde_json::from_value(http).unwrap())
+        };
+        let link = Url::parse("http://h/items?page=2&kind=b&key=o%2Bld&t=yesterdays-token&flag&c=x%2fy").unwrap();
+        let saved = secrets("o%2bld", "yesterdays-token").save(&link);
+        let text = serde_json::to_string(&saved).unwrap();
+        assert!(!text.contains("ld") && !text.contains("yesterday"), "{text}");
+        let restored = secrets("new", "todays-token").restore(&serde_json::from_str(&text).unwrap()).unwrap();
+        assert_eq!(restored.as_str(), "http://h/items?page=2&kind=b&key=new&t=todays-token&flag&c=x%2fy");
+    }
+
+    #[test]
+    fn a_parameter_is_replaced_and_stays_one_value() {
+        let url = Url::parse("http://h/?c=old&q=a,b&flag").unwrap();
+        assert_eq!(with_param(&url, "c", "x&y=z +").query(), Some("q=a,b&flag&c=x%26y%3Dz%20%2B"));
+    }
+}

@@ -1,0 +1,169 @@
+//! Files on a web server, read by ranges where it allows that and through a temporary file where it does not.
+
+mod ranged;
+mod spool;
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use pipeyard_net::http::{Client, HttpOptions, Method, Request, Response, Url, header, parse_url, shown};
+use pipeyard_plugin::{
+    Claim, Component, Entry, Error, Host, ReaderHandle, Result, StagingHandle, Store, StoreComponent, StorePlan,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::{ranged::Ranged, spool::Spool};
+
+const PROBE_BYTES: u64 = 64 << 10;
+const KEPT_CLIENTS: usize = 64;
+const KEPT_READERS: usize = 8;
+
+/// Reads files at `http://` and `https://` URLs. It cannot list or write.
+#[derive(Deserialize, JsonSchema)]
+pub struct Options {
+    #[serde(flatten)]
+    http: HttpOptions,
+}
+
+pub struct HttpStore {
+    options: HttpOptions,
+    host: Host,
+    /// By origin and credentials.
+    clients: Mutex<HashMap<String, Arc<Client>>>,
+    /// What `stat` has begun to read, for the `open` that usually follows.
+    begun: Mutex<VecDeque<(Entry, ReaderHandle)>>,
+}
+
+impl Component for HttpStore {
+    const NAME: &str = "http-store";
+    const EXAMPLE: &str = r#"{"headers": {"Authorization": "Bearer ${TOKEN}"}}"#;
+    type Options = Options;
+}
+
+impl StoreComponent for HttpStore {
+    const SCHEMES: &[&str] = crate::SCHEMES;
+
+    fn new(options: Options, host: &Host) -> Result<Self> {
+        options.http.check()?;
+        Ok(Self { options: options.http, host: host.clone(), clients: Mutex::default(), begun: Mutex::default() })
+    }
+}
+
+/// A file's size, its version and its reader.
+type Found = (u64, String, ReaderHandle);
+
+enum Probe {
+    Missing,
+    Found(Found),
+    /// The answer to a range is of no use, so the whole file must be asked for.
+    Whole {
+        inflate: bool,
+    },
+}
+
+impl HttpStore {
+    fn client(&self, url: &Url) -> Result<Arc<Client>> {
+        let (mut clients, key) = (self.clients.lock(), &url[..url::Position::BeforePath]);
+        if let Some(client) = clients.get(key) {
+            return Ok(client.clone());
+        }
+        if clients.len() == KEPT_CLIENTS {
+            clients.clear();
+        }
+        let client = Arc::new(Client::verbatim(url, &self.options, &self.host)?);
+        clients.insert(key.into(), client.clone());
+        Ok(client)
+    }
+
+    /// Asks for the first bytes rather than for `HEAD`, which many servers and all signed URLs refuse.
+    fn find(&self, text: &str) -> Result<Option<(Entry, ReaderHandle)>> {
+        let url = parse_url(text).map_err(Error::new)?;
+        let client = self.client(&url)?;
+        let probe = client.exchange(&ranged::request(&url, 0..PROBE_BYTES)?, |response| {
+            let is_packed = response.header(header::CONTENT_ENCODING).is_some_and(|coding| coding == "gzip");
+            match response.status().as_u16() {
+                404 | 410 => Ok(Probe::Missing),
+                // Under a name that says so, it is the file that is compressed, and its format inflates it.
+                200 | 206 if is_packed && !url.path().to_lowercase().ends_with(".gz") => {
+                    Ok(Probe::Whole { inflate: true })
+                }
+                206 => {
+                    Ok(Ranged::begin(&client, &url, response)?.map_or(Probe::Whole { inflate: false }, Probe::Found))
+                }
+                416 => Ok(Probe::Whole { inflate: false }),
+                _ => Spool::begin(response).map(Probe::Found),
+            }
+        })?;
+        let whole = Request::new(Method::GET, url.clone());
+        let (size, version, reader) = match probe {
+            Probe::Missing => return Ok(None),
+            Probe::Found(found) => found,
+            Probe::Whole { inflate: false } => client.exchange(&whole, Spool::begin)?,
+            Probe::Whole { inflate: true } => {
+                Client::new(&url, &self.options, &self.host)?.exchange(&whole, Spool::begin)?
+            }
+        };
+        Ok(Some((Entry { url: text.into(), size, version }, reader)))
+    }
+}
+
+impl Store for HttpStore {
+    fn plan(&self) -> Result<StorePlan> {
+        Ok(StorePlan { remote: true, writable: false })
+    }
+
+    fn stat(&self, url: &str) -> Result<Option<Entry>> {
+        let Some((entry, reader)) = self.find(url)? else { return Ok(None) };
+        let mut begun = self.begun.lock();
+        begun.retain(|(earlier, _)| earlier.url != url);
+        begun.push_front((entry.clone(), reader));
+        begun.truncate(KEPT_READERS);
+        Ok(Some(entry))
+    }
+
+    fn list(&self, folder: &str, _: &Option<usize>, _: &bool) -> Result<Vec<Entry>> {
+        let place = shown(&parse_url(folder).map_err(Error::new)?);
+        let place = place.trim_end_matches('/');
+        Err(Error::new(format!("{place}: there is no such file, and HTTP cannot list a folder or match a glob")))
+    }
+
+    fn open(&self, entry: &Entry) -> Result<ReaderHandle> {
+        let begun = {
+            let mut begun = self.begun.lock();
+            begun.iter().position(|(known, _)| known == entry).and_then(|index| begun.remove(index))
+        };
+        match begun.map_or_else(|| self.find(&entry.url), |begun| Ok(Some(begun)))? {
+            Some((found, reader)) if found == *entry => Ok(reader),
+            _ => Err(replaced()),
+        }
+    }
+
+    fn stage(&self, _: &Claim) -> Result<StagingHandle> {
+        Err(read_only())
+    }
+
+    fn delete(&self, _: &str) -> Result<()> {
+        Err(read_only())
+    }
+}
+
+fn read_only() -> Error {
+    Error::new("files on a web server can only be read; `http-emitter` sends records to one")
+}
+
+fn replaced() -> Error {
+    Error::new("the file was replaced on the server while it was being read; run again to read the new one")
+}
+
+/// What the server says will differ when the file does.
+fn validator(response: &Response) -> Option<String> {
+    response
+        .header(header::ETAG)
+        .or(response.header(header::LAST_MODIFIED))
+        .filter(|text| !text.is_empty())
+        .map(Into::into)
+}

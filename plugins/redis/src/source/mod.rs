@@ -1,0 +1,263 @@
+//! Reads a Redis stream, by itself or in a consumer group.
+
+mod columns;
+mod cursor;
+mod decode;
+mod entries;
+mod group;
+
+use std::{collections::BTreeMap, sync::OnceLock, time::Duration};
+
+use pipeyard_plugin::{
+    Changes, Chunk, Component, Context, Decoded, Error, ErrorKind, Host, Next, Payload, Reject, Result, Resume,
+    RunFacts, Source, SourcePlan, SourceStart,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::{
+    columns::Survey,
+    cursor::{Cursor, StreamInfo},
+    entries::{Entries, Id},
+    group::Group,
+};
+use crate::{
+    connection::{Connection, Server, ServerOptions},
+    resp::Reader,
+};
+
+const WAIT_MS: &str = "100";
+const CHUNK_BYTES: usize = 1 << 20;
+const FIRST_COUNT: usize = 128;
+const MOST_COUNT: usize = 8192;
+
+/// Reads a Redis stream. An entry's fields are its columns, and their values stay text unless `schema` says otherwise.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Options {
+    #[serde(flatten)]
+    server: ServerOptions,
+    /// The stream's key.
+    #[schemars(length(min = 1))]
+    stream: String,
+    /// A consumer group, made at the start of the stream if it is missing. Entries are acknowledged once they are
+    /// committed. Without a group, nothing changes on the server and only a checkpoint remembers the position.
+    #[schemars(length(min = 1))]
+    group: Option<String>,
+    /// Our name in the group: `pipeyard` by default. No two running pipelines may share one. Shards add their number.
+    #[schemars(length(min = 1))]
+    consumer: Option<String>,
+    /// Take over entries that another consumer has left unacknowledged this long: 10 minutes by default. It must be
+    /// longer than any live consumer takes to commit.
+    reclaim_idle_ms: Option<u32>,
+    /// End at what the stream held at the start, rather than waiting for more.
+    #[serde(default)]
+    stop_at_end: bool,
+    /// Adds a first column of this name with each entry's id.
+    #[schemars(length(min = 1))]
+    id_column: Option<String>,
+    /// Types by column name: `bool`, `int64`, `float64`, `decimal(p,s)`, `string`, `binary`, `date`, `timestamp`,
+    /// `timestamptz`, `json`, or Arrow's own spellings. An entry whose value does not fit exactly is rejected.
+    /// An empty value is null where it cannot be text.
+    #[serde(default)]
+    schema: BTreeMap<String, String>,
+    /// The most columns. An entry that needs more is rejected.
+    #[serde(default = "default_max_columns")]
+    max_columns: usize,
+    /// A larger entry is rejected.
+    #[serde(default = "default_max_record_bytes")]
+    max_record_bytes: usize,
+}
+
+fn default_max_columns() -> usize {
+    20_000
+}
+
+fn default_max_record_bytes() -> usize {
+    64 << 20
+}
+
+/// The outcome of one read.
+#[derive(Default)]
+struct Batch {
+    entries: Entries,
+    changes: Changes,
+    lag: Option<u64>,
+    /// Nothing up to this id is left to read.
+    reached: Option<Id>,
+}
+
+enum Reading {
+    Alone(Cursor),
+    InGroup(Box<Group>),
+}
+
+pub struct StreamSource {
+    server: Server,
+    host: Host,
+    stream: String,
+    /// For messages.
+    place: String,
+    survey: Survey,
+    /// `None` in a replay.
+    live: Option<(Connection, Reading)>,
+    /// Where to stop.
+    end: Option<Id>,
+    has_ended: bool,
+    total: Option<u64>,
+    /// How many entries to ask for, so that a reply is about [`CHUNK_BYTES`].
+    count: usize,
+    /// The connection broke while acknowledging. Another one completed that, but reading must start afresh.
+    outage: Option<Error>,
+}
+
+impl Component for StreamSource {
+    const NAME: &str = "redis-stream-source";
+    const EXAMPLE: &str = r#"{"url": "redis://localhost", "stream": "orders", "group": "lake"}"#;
+    type Options = Options;
+}
+
+impl Source for StreamSource {
+    fn plan(options: &Options, facts: &RunFacts, _: &Host) -> Result<SourcePlan> {
+        let mut location = format!("{} stream {}", Server::new(&options.server)?.location(), options.stream);
+        columns::declared(&options.schema)?;
+        match &options.group {
+            Some(group) => location += &format!(" group {group}"),
+            None if options.consumer.is_some() || options.reclaim_idle_ms.is_some() => {
+                return Err(Error::option("group", "`consumer` and `reclaimIdleMs` need a `group`"));
+            }
+            None => {}
+        }
+        Ok(SourcePlan {
+            location,
+            endless: !options.stop_at_end,
+            // A group gives its pending entries again, but each checkpoint acknowledges some.
+            rereadable: options.group.is_none() || (options.stop_at_end && !facts.checkpointed),
+            infers_types: true,
+            resume: Resume::Exact,
+            shards: options.group.is_some(),
+            waits: true,
+            ..Default::default()
+        })
+    }
+
+    fn open(options: &Options, start: SourceStart, host: &Host) -> Result<Self> {
+        let server = Server::new(&options.server)?;
+        let mut source = Self {
+            place: format!("{} stream `{}`", server.location(), options.stream),
+            server,
+            host: host.clone(),
+            stream: options.stream.clone(),
+            survey: Survey::new(options, &start)?,
+            live: None,
+            end: None,
+            has_ended: false,
+            total: None,
+            count: FIRST_COUNT,
+            outage: None,
+        };
+        if !start.replaying {
+            source.connect(options, &start).context(|| &source.place)?;
+        }
+        Ok(source)
+    }
+
+    fn next(&mut self) -> Result<Next> {
+        let Some((connection, reading)) = self.live.as_mut().filter(|_| !self.has_ended) else { return Ok(Next::End) };
+        let (count, waits) = (self.count.to_string(), self.end.is_none());
+        let batch = match (self.outage.take(), reading) {
+            (Some(outage), _) => Err(outage),
+            (None, Reading::Alone(cursor)) => cursor.read(connection, &self.stream, &count, waits),
+            (None, Reading::InGroup(group)) => group.read(connection, &count, waits),
+        };
+        let Batch { entries, changes, lag, reached } = batch.context(|| &self.place)?;
+        self.has_ended = self.end.is_some() && reached >= self.end;
+        let Some(first) = entries.list.first() else {
+            let mut chunk = Chunk::new(|| Ok(Decoded::default()));
+            chunk.changes = changes;
+            return Ok(if chunk.changes.is_empty() { Next::Idle } else { Next::Chunk(chunk) });
+        };
+        let bytes: usize = entries.list.iter().map(|entry| entry.span.len()).sum();
+        self.count = (CHUNK_BYTES * entries.list.len() / bytes).clamp(1, MOST_COUNT);
+        let (position, progress) = (format!("{}, entry {}", self.stream, first.id), entries.list.len() as u64);
+        let mut chunk = self.chunk(entries)?;
+        (chunk.changes, chunk.position, chunk.progress, chunk.lag) = (changes, Some(position), progress, lag);
+        Ok(Next::Chunk(chunk))
+    }
+
+    fn resumed(&self) -> bool {
+        // Only the first opening can tell: once we have read, Redis counts trimmed entries as if they had been passed.
+        static AT_FIRST: OnceLock<bool> = OnceLock::new();
+        *AT_FIRST.get_or_init(|| matches!(&self.live, Some((_, Reading::InGroup(group))) if group.has_passed_entries))
+    }
+
+    fn total(&self) -> Option<u64> {
+        self.total.filter(|_| self.end.is_some())
+    }
+
+    fn replay(&mut self, rejects: Vec<Reject>) -> Result<Chunk> {
+        let mut reply = Vec::new();
+        for reject in &rejects {
+            if let Payload::Raw { bytes, .. } = &reject.payload {
+                reply.extend_from_slice(bytes);
+            }
+        }
+        let entries = Entries::read(&mut Reader::new(&*reply), rejects.len());
+        self.chunk(entries.map_err(|_| Error::new("a dead letter does not hold a stream entry"))?)
+    }
+
+    fn acknowledge(&mut self, delivered: &Changes) -> Result<()> {
+        let Some((connection, Reading::InGroup(group))) = &mut self.live else { return Ok(()) };
+        if self.outage.is_none() {
+            match group.acknowledge(connection, delivered) {
+                Err(error) if error.kind() == ErrorKind::Transient => self.outage = Some(error),
+                outcome => return outcome.context(|| &self.place),
+            }
+        }
+        // The output may be published by now, and then the host cannot go back and try again.
+        self.host.retry(|| {
+            let done = self.server.connect().and_then(|mut connection| group.acknowledge(&mut connection, delivered));
+            done.context(|| &self.place)
+        })
+    }
+}
+
+impl StreamSource {
+    fn connect(&mut self, options: &Options, start: &SourceStart) -> Result<()> {
+        let mut connection = self.server.connect()?;
+        let info = StreamInfo::parse(connection.ask(&["XINFO", "STREAM", &self.stream])?)?;
+        if options.stop_at_end || start.facts.preview {
+            self.end = Some(info.as_ref().ok_or_else(|| Error::new("there is no such stream"))?.last);
+        } else if info.is_none() {
+            log::info!("{} does not exist yet, so it is waited for", self.place);
+        }
+        let reading = match options.group.as_ref().filter(|_| !start.facts.preview) {
+            Some(name) => {
+                let shard = start.facts.shard.map(|shard| format!("-{}", shard.index)).unwrap_or_default();
+                let consumer = format!("{}{shard}", options.consumer.as_deref().unwrap_or("pipeyard"));
+                let idle = Duration::from_millis(options.reclaim_idle_ms.unwrap_or(600_000).into());
+                let mut group = Group::new(&self.stream, name, consumer, idle);
+                self.total = group.join(&mut connection, start, info.is_some())?;
+                Reading::InGroup(Box::new(group))
+            }
+            None => {
+                let cursor = Cursor::open(&start.state, info.as_ref())?;
+                self.total = info.map(|info| cursor.waiting(&info));
+                Reading::Alone(cursor)
+            }
+        };
+        self.live = Some((connection, reading));
+        Ok(())
+    }
+
+    fn chunk(&mut self, entries: Entries) -> Result<Chunk> {
+        let changes = self.survey.observe(&entries)?;
+        let (columns, widened, stream) = (self.survey.columns.clone(), self.survey.widened, self.stream.clone());
+        Ok(Chunk::new(move || {
+            let mut decoded =
+                if widened { Decoded::default() } else { decode::decode(&entries, &columns, &stream)?.into() };
+            (decoded.changes, decoded.widened) = (changes, widened);
+            Ok(decoded)
+        }))
+    }
+}
