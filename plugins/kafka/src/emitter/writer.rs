@@ -1,0 +1,192 @@
+//! Sends messages to one topic, in order and without repeats, inside transactions if it has a name for them.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use pipeyard_plugin::{Error, Host, Result};
+use rdkafka::{
+    Offset,
+    consumer::Consumer as _,
+    error::RDKafkaErrorCode as Code,
+    producer::{Producer as _, PurgeConfig},
+};
+
+use super::limits::Limits;
+use crate::{
+    client::{self, Connection, Consumer, Producer, REQUEST_TIMEOUT, failure, judged},
+    native::{self, Outgoing, Topic},
+    options::Cluster,
+    positions::{Member, Offsets, Partition, commit_list, query},
+};
+
+const QUEUE_BYTES: usize = 16 << 20;
+const MESSAGES_A_CALL: usize = 1024;
+const QUEUE_WAIT: Duration = Duration::from_millis(1);
+const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Writer {
+    handle: Topic<Producer>,
+    producer: Arc<Producer>,
+    topic: String,
+    host: Host,
+    pub limits: Limits,
+    /// Also the name of the group whose one offset is the last epoch committed.
+    transactional_id: Option<String>,
+    in_transaction: bool,
+}
+
+impl Writer {
+    /// With a `transactional_id`, it fences any earlier writer of that name, and waits until its transaction has ended.
+    pub fn open(
+        cluster: &Cluster,
+        topic: &str,
+        settings: &[(&str, &str)],
+        transactional_id: Option<String>,
+        host: &Host,
+    ) -> Result<Self> {
+        // The producer's batches depend on the topic's limits, so another one must find the topic first.
+        let scout: Producer = client::create(&cluster.config(&[]))?;
+        scout.partitions(topic)?;
+        let limits = Limits::of(cluster, topic)?;
+        let sizes = [
+            ("message.max.bytes", limits.batch_bytes.max(1000)),
+            ("batch.size", limits.batch_bytes.min(1_000_000)),
+            ("queue.buffering.max.kbytes", QUEUE_BYTES.max(limits.batch_bytes).div_ceil(1024)),
+        ];
+        let sizes = sizes.map(|(name, size)| (name, size.to_string()));
+        let mut defaults = vec![
+            // As Java clients do, so that a key has one partition whoever writes it.
+            ("partitioner", "murmur2_random"),
+            ("enable.idempotence", "true"),
+            ("delivery.report.only.error", "true"),
+        ];
+        defaults.extend(sizes.iter().map(|(name, size)| (*name, size.as_str())).chain(settings.iter().copied()));
+        defaults.extend(transactional_id.as_deref().map(|id| ("transactional.id", id)));
+        let mut config = cluster.config(&defaults);
+        // A larger value would make batches that the topic refuses.
+        let producer: Arc<Producer> = Arc::new(client::create(config.set(sizes[0].0, &sizes[0].1))?);
+        let handle = Topic::new(&producer, topic)?;
+        producer.partitions(topic)?;
+        if transactional_id.is_some() {
+            producer
+                .init_transactions(REQUEST_TIMEOUT)
+                .map_err(|error| failure("cannot start transactions", &error))?;
+        }
+        let (topic, host) = (topic.into(), host.clone());
+        Ok(Self { handle, producer, topic, host, limits, transactional_id, in_transaction: false })
+    }
+
+    pub fn cluster_id(&self) -> Result<String> {
+        self.producer.cluster_id()
+    }
+
+    /// Waits only while the queue is full.
+    pub fn send(&mut self, mut messages: &[Outgoing<'_>]) -> Result<()> {
+        self.check()?;
+        while !messages.is_empty() {
+            self.begin()?;
+            let offered = messages.len().min(MESSAGES_A_CALL);
+            let taken = match self.handle.produce(&messages[..offered]) {
+                Ok(taken) => taken,
+                Err(code) => return self.check().and(Err(self.undelivered(code))),
+            };
+            messages = &messages[taken..];
+            if taken < offered {
+                self.wait()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until the brokers have every message.
+    pub fn flush(&self) -> Result<()> {
+        while self.producer.flush(Duration::ZERO).is_err() {
+            self.wait()?;
+        }
+        self.check()
+    }
+
+    fn wait(&self) -> Result<()> {
+        std::thread::sleep(QUEUE_WAIT);
+        self.host.check_cancelled()?;
+        self.check()
+    }
+
+    fn check(&self) -> Result<()> {
+        self.producer.stay_connected(&self.topic, &self.host)?;
+        let undelivered = self.producer.heard().undelivered;
+        undelivered.map_or(Ok(()), |code| Err(self.undelivered(code)))
+    }
+
+    fn undelivered(&self, code: Code) -> Error {
+        let fix = match code {
+            Code::MessageSizeTooLarge => "; set `message.max.bytes` in `properties` to the topic's limit",
+            _ => "",
+        };
+        judged(code, format!("cannot write to the topic `{}`: {code}{fix}", self.topic))
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        if self.transactional_id.is_some() && !self.in_transaction {
+            self.producer.begin_transaction().map_err(|error| failure("cannot begin a transaction", &error))?;
+            self.in_transaction = true;
+        }
+        Ok(())
+    }
+
+    /// The broker refuses them, and so the transaction, if the member's partitions have moved on.
+    pub fn add_offsets(&mut self, offsets: &Offsets, member: &Member) -> Result<()> {
+        self.begin()?;
+        native::send_offsets(&self.producer, &commit_list(offsets, &member.mark)?, member)
+    }
+
+    pub fn add_epoch(&mut self, epoch: u64) -> Result<()> {
+        let Some(group) = &self.transactional_id else { return Ok(()) };
+        self.add_offsets(&Offsets::from([(self.epoch_partition(), epoch.try_into()?)]), &Member::outsider(group))
+    }
+
+    pub fn last_epoch(&self, cluster: &Cluster) -> Result<Option<u64>> {
+        let Some(group) = &self.transactional_id else { return Ok(None) };
+        let mut config = cluster.config(&[("group.id", group), ("enable.auto.commit", "false")]);
+        // This waits for a commit whose markers are still being written.
+        let consumer: Consumer = client::create(config.set("isolation.level", "read_committed"))?;
+        let answer = consumer.committed_offsets(query(&[self.epoch_partition()], Offset::Invalid)?, REQUEST_TIMEOUT);
+        let offset =
+            answer.and_then(|list| list.elements().pop().map(|last| last.error().map(|()| last.offset())).transpose());
+        match offset.map_err(|error| failure("cannot ask for the last transaction", &error))? {
+            Some(Offset::Offset(epoch)) => Ok(Some(epoch.try_into()?)),
+            _ => Ok(None),
+        }
+    }
+
+    fn epoch_partition(&self) -> Partition {
+        Partition { topic: self.topic.as_str().into(), id: 0 }
+    }
+
+    pub fn commit(&mut self) -> Result<()> {
+        if self.in_transaction {
+            let committed = self.producer.commit_transaction(REQUEST_TIMEOUT);
+            committed.map_err(|error| failure("cannot commit the transaction", &error))?;
+            self.in_transaction = false;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Writer {
+    /// An open transaction would hold up the topic's readers until it times out.
+    fn drop(&mut self) {
+        self.producer.purge(PurgeConfig::default().queue().inflight());
+        let began = Instant::now();
+        while self.producer.flush(Duration::ZERO).is_err() && began.elapsed() < ABORT_TIMEOUT {
+            std::thread::sleep(QUEUE_WAIT);
+            self.producer.serve_events();
+        }
+        if self.in_transaction {
+            // If this fails, the next writer of the same name aborts it.
+            let _ = self.producer.abort_transaction(ABORT_TIMEOUT);
+        }
+    }
+}
