@@ -14,7 +14,7 @@ use super::{
 use crate::{Digest, digest};
 
 pub const POSITION_KEY: &str = "position";
-const MOST_EMPTY_PAGES: u32 = 10_000;
+const MOST_EMPTY_PAGES: u32 = 1000;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_array::builder::ArrayBuilder;
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray, builder::BinaryBuilder};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray, builder::{ArrayBuilder, BinaryBuilder}};
 use arrow_schema::{DataType, Field, Schema};
 use pipeyard_codec::scalar::{ScalarColumn, excerpt, is_json, type_name};
 use pipeyard_plugin::{Records, Reject, Result};
