@@ -1,0 +1,52 @@
+//! One process, killed at each step of the commit protocol.
+
+use serde_json::{Value, json};
+
+use super::{
+    assert_each_once,
+    broker::{Kafka, unique},
+};
+use crate::harness::{Yard, checkpointed, pipeline, to_file};
+
+/// A dead member that had to be waited out would outlast the test.
+fn source(kafka: &Kafka, topic: &str, group: &str) -> Value {
+    let properties = json!({"session.timeout.ms": 280_000});
+    kafka.source(topic, json!({"groupId": group, "exactlyOnce": true, "commitBatch": 100, "properties": properties}))
+}
+
+#[test]
+fn files_get_each_message_once_and_the_group_never_runs_ahead() {
+    let (kafka, yard) = (Kafka::shared(), Yard::new());
+    let (topic, name) = (kafka.topic(3), unique());
+    let group = kafka.group(&name);
+    kafka.send_ids(&topic, 3, 0..2000);
+    let spec = checkpointed(pipeline(source(&kafka, &topic, &name), to_file("jsonl", "out/")), 3_600_000);
+    for (step, count) in [("written", 1), ("emitter-prepared", 2), ("state-stored", 2), ("emitter-committed", 2)] {
+        yard.run_to_crash(&spec, step, count).expect(-9);
+        assert_eq!(yard.checkpointed_records() % 100, 0);
+        assert!(group.passed(&topic, 3) as u64 <= yard.checkpointed_records());
+    }
+    yard.run(&spec).expect(0);
+    assert_each_once(&yard.jsonl("out/"), 0..2000);
+    assert_eq!(group.passed(&topic, 3), 2000);
+}
+
+#[test]
+fn two_topics_get_each_message_once_wherever_the_kill_falls() {
+    let (kafka, yard) = (Kafka::shared(), Yard::new());
+    let (from, first, second, name) = (kafka.topic(2), kafka.topic(2), kafka.topic(1), unique());
+    kafka.send_ids(&from, 2, 0..900);
+    let emitter = |topic| kafka.emitter(topic, json!({"exactlyOnce": true}));
+    let spec =
+        json!({"source": source(&kafka, &from, &name), "emitters": {"a": emitter(&first), "b": emitter(&second)}});
+    let spec = checkpointed(spec, 3_600_000);
+    for (step, count) in
+        [("emitter-prepared", 1), ("state-stored", 2), ("emitter-committed", 1), ("emitter-committed", 2)]
+    {
+        yard.run_to_crash(&spec, step, count).expect(-9);
+    }
+    yard.run(&spec).expect(0);
+    assert_each_once(&kafka.values(&first), 0..900);
+    assert_each_once(&kafka.values(&second), 0..900);
+    assert_eq!(kafka.group(&name).passed(&from, 2), 900);
+}
