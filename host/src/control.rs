@@ -22,17 +22,23 @@ const OPENING_BUDGET: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Control {
-    retry: Retry,
+    /// `None` leaves outages to another process.
+    retry: Option<Retry>,
     signal: Arc<AtomicUsize>,
     /// Whether a signal lets the run commit what it has, rather than cancelling it.
     drains: AtomicBool,
     failed: AtomicBool,
     has_opened: AtomicBool,
+    retries: AtomicUsize,
 }
 
 impl Control {
     pub fn new(retry: Retry) -> Self {
-        Self { retry, ..Self::default() }
+        Self { retry: Some(retry), ..Self::default() }
+    }
+
+    pub fn without_retries() -> Self {
+        Self::default()
     }
 
     pub fn watch_signals(&self, drains: bool) -> Result<()> {
@@ -70,17 +76,22 @@ impl Control {
         if self.cancelled() { Err(Error::of(ErrorKind::Cancelled, "the run is stopping")) } else { Ok(()) }
     }
 
+    pub fn retries(&self) -> usize {
+        self.retries.load(SeqCst)
+    }
+
     pub fn pause(&self, duration: Duration) -> Result<()> {
         sleep(duration, || self.check_cancelled())
     }
 
     /// Waits before the next try, or gives up for good.
     pub fn back_off(&self, outage: &Outage) -> Result<()> {
+        let Some(retry) = &self.retry else { return Err(Error::transient(&outage.cause)) };
         let has_opened = self.has_opened.load(SeqCst);
-        let budget = Duration::from_millis(self.retry.budget_ms);
-        let doubled = self.retry.first_wait_ms.saturating_mul(1 << outage.failures.saturating_sub(1).min(30));
+        let budget = Duration::from_millis(retry.budget_ms);
+        let doubled = retry.first_wait_ms.saturating_mul(1 << outage.failures.saturating_sub(1).min(30));
         // The jitter keeps processes that failed together from coming back together.
-        let wait = Duration::from_millis(doubled.min(self.retry.max_wait_ms)).mul_f64(0.75 + fastrand::f64() / 4.0);
+        let wait = Duration::from_millis(doubled.min(retry.max_wait_ms)).mul_f64(0.75 + fastrand::f64() / 4.0);
         let wait = wait.max(outage.wait.unwrap_or_default());
         let lasts = outage.lasted.saturating_add(wait);
         if !has_opened && outage.wait.is_none() && lasts > OPENING_BUDGET.min(budget) {
@@ -94,6 +105,7 @@ impl Control {
                 outage.lasted.as_secs_f64()
             )));
         }
+        self.retries.fetch_add(1, SeqCst);
         log::warn!("{}; trying again in {:.1} s", outage.cause, wait.as_secs_f64());
         sleep(wait, || match self.signal() {
             Some(_) => Err(Error::new(format!("stopped during an outage: {}", outage.cause))),

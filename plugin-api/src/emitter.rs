@@ -15,7 +15,9 @@ pub trait Emitter: Component {
     type Encoder: Encode;
 
     /// Checks the options and says what this emitter can do. It connects to nothing.
-    fn plan(options: &Self::Options, facts: &RunFacts, host: &Host) -> Result<EmitterPlan>;
+    fn plan(_options: &Self::Options, _facts: &RunFacts, _host: &Host) -> Result<EmitterPlan> {
+        Ok(EmitterPlan::default())
+    }
 
     fn open(options: &Self::Options, start: EmitterStart, host: &Host) -> Result<(Self, Self::Encoder)>;
 

@@ -1,5 +1,7 @@
 //! Message formats: how the values of Kafka, Redis or HTTP become records and back. The host finds them by name.
 
+use std::sync::Arc;
+
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 use pipeyard_abi::op;
@@ -47,6 +49,31 @@ interface! {
 
     /// Called once, on any thread.
     op::queued_messages::DECODE => fn decode() -> DecodedMessages;
+}
+
+impl MessageDecoderHandle {
+    /// For a format whose columns do not depend on earlier messages. `decode` runs on many threads at once.
+    pub fn stateless(decode: impl Fn(&Messages) -> Result<DecodedMessages> + Send + Sync + 'static) -> Self {
+        Self::new(Stateless(Arc::new(decode), Messages::default()))
+    }
+}
+
+struct Stateless<F>(Arc<F>, Messages);
+
+impl<F: Fn(&Messages) -> Result<DecodedMessages> + Send + Sync + 'static> MessageDecoder for Stateless<F> {
+    fn enqueue(&self, messages: &Messages) -> Result<QueuedHandle> {
+        Ok(QueuedHandle::new(Self(self.0.clone(), messages.clone())))
+    }
+
+    fn review(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<F: Fn(&Messages) -> Result<DecodedMessages> + Send + Sync + 'static> Queued for Stateless<F> {
+    fn decode(&self) -> Result<DecodedMessages> {
+        self.0(&self.1)
+    }
 }
 
 /// Many messages in one buffer.

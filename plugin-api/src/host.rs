@@ -87,6 +87,8 @@ pub struct RunFacts {
     pub stateful: bool,
     /// The records are tuples or their results.
     pub documents: bool,
+    /// The conformance kit is running it, and resumes after every chunk: the smaller they are, the more it checks.
+    pub conformance: bool,
 }
 
 /// One of `count` processes that split an input among them.

@@ -61,6 +61,7 @@
 //!
 //! Write remarks for the user with the `log` crate. A panic fails the run with a message that names the component.
 
+pub mod conformance;
 pub mod documents;
 mod emitter;
 mod error;
@@ -100,3 +101,17 @@ pub use state::*;
 pub use store::*;
 pub use transform::*;
 pub use {arrow_array, arrow_schema, bytes, indexmap, log, schemars, serde, serde_json};
+
+/// What most plugins use.
+pub mod prelude {
+    pub use arrow_array::RecordBatch;
+    pub use schemars::JsonSchema;
+    pub use serde::{Deserialize, Serialize};
+
+    pub use crate::{
+        Component, Context, Definition, Emitter, EmitterStart, Error, Host, RecordSource, Records, Reject, Result,
+        Resume, RunFacts, SourcePlan, Transform, Unencoded, Yield,
+        documents::{batch, column},
+        export_plugin,
+    };
+}

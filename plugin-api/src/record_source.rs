@@ -56,6 +56,7 @@ pub(crate) struct Gathered<S> {
     decoder: MessageDecoderHandle,
     total: Option<u64>,
     ended: bool,
+    chunk_bytes: usize,
 }
 
 impl<S: RecordSource> Component for Gathered<S> {
@@ -73,7 +74,13 @@ impl<S: RecordSource> Source for Gathered<S> {
     fn open(options: &S::Options, start: SourceStart, host: &Host) -> Result<Self> {
         let source = S::open(options, start.state.get(POSITION_KEY)?, host)?;
         let decoder = host.format("json", &Value::Null)?.decoder(&start)?;
-        Ok(Self { total: source.remaining(), source, decoder, ended: false })
+        Ok(Self {
+            total: source.remaining(),
+            source,
+            decoder,
+            ended: false,
+            chunk_bytes: if start.facts.conformance { 1 } else { CHUNK_BYTES },
+        })
     }
 
     fn total(&self) -> Option<u64> {
@@ -83,7 +90,7 @@ impl<S: RecordSource> Source for Gathered<S> {
     fn next(&mut self) -> Result<Next> {
         let (mut json, mut ends, mut batch) = (Vec::new(), Vec::new(), None);
         let began = Instant::now();
-        while !self.ended && batch.is_none() && json.len() < CHUNK_BYTES && began.elapsed() < CHUNK_TIME {
+        while !self.ended && batch.is_none() && json.len() < self.chunk_bytes && began.elapsed() < CHUNK_TIME {
             match self.source.next()? {
                 Yield::Record(record) => push(&record, &mut json, &mut ends)?,
                 Yield::Records(records) => records.iter().try_for_each(|record| push(record, &mut json, &mut ends))?,
@@ -119,10 +126,9 @@ impl<S: RecordSource> Gathered<S> {
     fn chunk(&self, messages: Messages, batch: Option<RecordBatch>) -> Result<Chunk> {
         let queued = (!messages.is_empty()).then(|| self.decoder.enqueue(&messages)).transpose()?;
         Ok(Chunk::new(move || {
-            let reject = |index, cause| Reject {
-                cause,
+            let reject = |index, cause: String| Reject {
                 position: None,
-                payload: Payload::Raw { bytes: messages.get(index), context: String::new() },
+                ..Reject::raw(String::new(), messages.get(index), String::new(), cause)
             };
             let mut decoded = match queued {
                 Some(queued) => queued.decode()?.into_decoded(reject),

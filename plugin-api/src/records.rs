@@ -42,6 +42,9 @@ impl Records {
 pub struct Reject {
     /// The column, the value, the cause and what to do.
     pub cause: String,
+    /// The cause in a word or two, for metrics and the status page. It never holds any of the record's data.
+    #[serde(default)]
+    pub kind: Option<String>,
     /// Where it was in the input, as in `orders.csv:17`. The host fills in what it knows if this is missing.
     pub position: Option<String>,
     pub payload: Payload,
@@ -62,7 +65,7 @@ pub enum Payload {
 
 impl Reject {
     pub fn raw(position: String, bytes: Bytes, context: String, cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), position: Some(position), payload: Payload::Raw { bytes, context } }
+        Self { cause: cause.into(), kind: None, position: Some(position), payload: Payload::Raw { bytes, context } }
     }
 
     pub fn row(batch: &RecordBatch, row: usize, cause: impl Into<String>) -> Self {
@@ -70,7 +73,12 @@ impl Reject {
     }
 
     pub fn rows(batch: RecordBatch, cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), position: None, payload: Payload::Rows(batch) }
+        Self { cause: cause.into(), kind: None, position: None, payload: Payload::Rows(batch) }
+    }
+
+    /// Sets [`Self::kind`].
+    pub fn of_kind(self, kind: impl Into<String>) -> Self {
+        Self { kind: Some(kind.into()), ..self }
     }
 
     /// How many records this stands for.

@@ -92,6 +92,8 @@ pub enum Resume {
 pub struct SourceStart {
     pub facts: RunFacts,
     pub state: State,
+    /// Names this source in every run on the same checkpoint; `None` without one. It has only letters and digits.
+    pub reader: Option<String>,
     pub typing: Typing,
     /// The types in `state` come from a survey that has just ended: decode by all that it saw.
     pub surveyed: bool,

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use pipeyard_abi::op;
 use serde::{Deserialize, Serialize};
 
-use crate::{Blob, Component, Host, Result, wire::interface};
+use crate::{Blob, Component, Error, Host, Result, wire::interface};
 
 /// A store that a plugin offers.
 pub trait StoreComponent: Component + Store {
@@ -25,7 +25,8 @@ interface! {
     /// A store of any plugin.
     handle StoreHandle;
 
-    op::store::PLAN => fn plan() -> StorePlan;
+    /// By default it can only be read.
+    op::store::PLAN => fn plan() -> StorePlan = Ok(StorePlan::default());
     /// The file at `url`, or `None` if there is none, or a folder.
     op::store::STAT => fn stat(url: &str) -> Option<Entry>;
     /// The files under a folder, down to `depth` levels (1 for its own), in any order; none if it is missing.
@@ -33,13 +34,13 @@ interface! {
     op::store::LIST => fn list(folder: &str, depth: &Option<usize>, skip_hidden: &bool) -> Vec<Entry>;
     /// Like `list` at any depth, with hidden files, but a page at a time, for folders too large to hold. Links are not
     /// followed into folders. `None` leaves the caller to use `list`.
-    op::store::WALK => fn walk(folder: &str) -> Option<WalkHandle> = None;
+    op::store::WALK => fn walk(folder: &str) -> Option<WalkHandle> = Ok(None);
     /// Reads must fail rather than mix this file with one that replaced it.
     op::store::OPEN => fn open(entry: &Entry) -> ReaderHandle;
     /// Begins or resumes staged writes to one file or folder. While that lasts, the same claim is refused to others.
-    op::store::STAGE => fn stage(claim: &Claim) -> StagingHandle;
+    op::store::STAGE => fn stage(claim: &Claim) -> StagingHandle = Err(read_only());
     /// Durably. A missing file is no error.
-    op::store::DELETE => fn delete(url: &str) -> ();
+    op::store::DELETE => fn delete(url: &str) -> () = Err(read_only());
 }
 
 interface! {
@@ -62,7 +63,7 @@ interface! {
     /// steps of about 1 MB, and Parquet by column from several threads, so a remote store should read ahead.
     op::reader::READ => fn read(offset: &u64, length: &usize) -> Blob;
     /// What its owner attached to the file, such as an S3 object's user metadata.
-    op::reader::METADATA => fn metadata() -> BTreeMap<String, String> = BTreeMap::new();
+    op::reader::METADATA => fn metadata() -> BTreeMap<String, String> = Ok(BTreeMap::new());
 }
 
 interface! {
@@ -76,10 +77,23 @@ interface! {
     op::staging::APPEND => fn append(url: &str, bytes: &Blob) -> ();
     /// Gives a token for [`Claim::saved`]. Under a durable claim, the file as it stands now survives a power cut.
     /// `complete` says that nothing more will be added; a file is saved so before it is published.
+    /// A file is saved at most once for each checkpoint.
     op::staging::SAVE => fn save(url: &str, complete: &bool) -> String;
     /// Makes files appear, each atomically and durably. One that was already published is no error.
     /// Without `replace`, a different file in the way is.
     op::staging::PUBLISH => fn publish(urls: &[String], replace: &bool) -> ();
+}
+
+fn read_only() -> Error {
+    Error::new("this store can only be read")
+}
+
+/// A file that is whole in memory.
+impl Reader for bytes::Bytes {
+    fn read(&self, offset: &u64, length: &usize) -> Result<Blob> {
+        let start = usize::try_from(*offset).unwrap_or(usize::MAX).min(self.len());
+        Ok(Blob(self.slice(start..start.saturating_add(*length).min(self.len()))))
+    }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -65,6 +65,8 @@ pub struct TransformPlan {
     pub passes_columns: bool,
     /// Only this many of its output rows go on, over the whole stream. The host counts them, and then ends the run.
     pub limit: Option<u64>,
+    /// Options that may change between runs on one checkpoint. Saved state belongs to all the others.
+    pub free_options: Vec<String>,
     /// The SDK sets this.
     pub stateful: bool,
 }

@@ -2,8 +2,10 @@
 
 use std::{num::NonZeroU16, path::PathBuf};
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use pipeyard_plugin::Shard;
+
+use crate::authoring::Template;
 
 const AFTER_HELP: &str = "\
 Examples:
@@ -22,6 +24,17 @@ pub struct Arguments {
     /// A folder of plugins to search first; may be repeated
     #[arg(long, value_name = "DIR", global = true)]
     pub plugins: Vec<PathBuf>,
+    /// How lines on stderr are written
+    #[arg(long, value_enum, default_value_t, value_name = "FORMAT", global = true, ignore_case = true)]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    /// One object a line, with `time`, `level`, `component` and `message`
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -45,6 +58,9 @@ pub enum Command {
         /// Print JSON
         #[arg(long)]
         json: bool,
+        /// Print the whole reference as Markdown
+        #[arg(long, conflicts_with_all = ["name", "json"])]
+        markdown: bool,
     },
     /// Work with plugins
     #[command(subcommand)]
@@ -59,6 +75,8 @@ pub enum Command {
     Schema,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    #[command(name = crate::workers::COMMAND, hide = true)]
+    Worker,
 }
 
 impl Command {
@@ -98,6 +116,9 @@ pub struct Running {
     /// Write this run's counts and times there, as JSON
     #[arg(long, value_name = "FILE")]
     pub summary: Option<PathBuf>,
+    /// Serve /health, /ready, /metrics and a status page there; a bare port is on loopback
+    #[arg(long, value_name = "ADDRESS")]
+    pub listen: Option<String>,
 }
 
 #[derive(Args)]
@@ -141,6 +162,30 @@ pub struct Preview {
 pub enum PluginsCommand {
     /// List the plugins that were found, and the files that were refused
     List,
+    /// Write a new plugin's crate; the folder's name is the plugin's
+    New {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        /// What kind of component it offers
+        #[arg(long, value_enum, default_value = "source", ignore_case = true)]
+        kind: Template,
+    },
+    /// Run the conformance checks on a plugin's library
+    Check {
+        file: PathBuf,
+        /// JSON that lets components really read and write: {"NAME": {"options": {...}}}, and "folder" for a store
+        #[arg(long, value_name = "FILE")]
+        trials: Option<PathBuf>,
+    },
+    /// Build a plugin and put it in your plugin folder. A plugin is native code that runs with your rights
+    Install {
+        /// A crate's folder, a git URL, a built library, or the name of one of Pipeyard's own plugins
+        #[arg(value_name = "PATH-or-GIT-URL")]
+        what: String,
+        /// Which package of a workspace to build
+        #[arg(long, short, value_name = "NAME")]
+        package: Option<String>,
+    },
 }
 
 #[derive(Subcommand)]

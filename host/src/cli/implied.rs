@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 
 use super::{DONE, arguments::Copy, run};
 use crate::{
+    control::Control,
     pipeline::{Pipeline, Purpose},
     registry::{Entry, Registry, Services, scheme},
+    spec::Retry,
     terminal::{print, redact},
 };
 
@@ -74,7 +76,7 @@ fn pick<'a>(registry: &'a Registry, kind: Kind, location: &str, format: Option<&
 /// For a folder: the one format of the files in it.
 fn pick_by_content<'a>(registry: &'a Arc<Registry>, location: &str) -> Result<Option<Picked<'a>>> {
     let folder = format!("{}/", location.trim_end_matches(['*', '/']));
-    let services = Services::new(registry.clone(), Default::default());
+    let services = Services::new(registry.clone(), Control::new(Retry::default()));
     let files = services.store(&folder, &Value::Null)?.list(&folder, &None, &true)?;
     let mut picks = files.iter().filter_map(|file| pick(registry, Kind::Source, &file.url, None));
     let first = picks.next();
@@ -88,6 +90,9 @@ fn component((entry, format): Picked, location: &str, overwrite: bool) -> Result
 }
 
 fn unknown_format(registry: &Registry, kind: Kind, location: &str, format: Option<&str>) -> Error {
+    if let Some(message) = scheme(location).and_then(|scheme| registry.explain_scheme(&scheme)) {
+        return Error::of(ErrorKind::Options, message);
+    }
     let known: Vec<&str> = registry.of_kind(kind).flat_map(|entry| &entry.info.endings).map(String::as_str).collect();
     let flag = if kind == Kind::Source { "--from-format" } else { "--to-format" };
     let message = match format {

@@ -7,6 +7,7 @@ mod dead_letters;
 mod implied;
 mod preview;
 mod progress;
+mod reference;
 mod run;
 mod schema;
 mod validate;
@@ -21,6 +22,7 @@ use clap::{CommandFactory, Parser};
 use pipeyard_plugin::{ErrorKind, Result};
 
 use crate::{
+    authoring,
     pipeline::{Pipeline, Purpose},
     registry::Registry,
     spec::Document,
@@ -34,8 +36,9 @@ const SOME_REJECTED: u8 = 3;
 
 pub fn main() -> ExitCode {
     pipeyard_plugin::raw::install_panic_hook();
-    let Arguments { command, plugins } = Arguments::parse();
+    let Arguments { command, plugins, log_format } = Arguments::parse();
     terminal::start_log(command.is_quiet());
+    terminal::set_json_log(log_format == arguments::LogFormat::Json);
     ExitCode::from(match dispatch(command, &plugins) {
         Ok(status) => status,
         Err(error) if error.kind() == ErrorKind::Closed => DONE,
@@ -59,10 +62,15 @@ fn dispatch(command: Command, plugins: &[PathBuf]) -> Result<u8> {
         Command::Dlq(DlqCommand::List { spec, json }) => dead_letters::list(&load(&spec)?, json),
         Command::Preview(arguments) => preview::preview(&arguments, plugins),
         Command::Validate(spec) => validate::print_plan(&load_share(&spec)?),
-        Command::Components { name, json } => components::show(&*Registry::load(plugins)?, name.as_deref(), json),
+        Command::Components { markdown: true, .. } => reference::print_markdown(&*Registry::load(plugins)?),
+        Command::Components { name, json, .. } => components::show(&*Registry::load(plugins)?, name.as_deref(), json),
         Command::Plugins(PluginsCommand::List) => components::list_plugins(plugins),
+        Command::Plugins(PluginsCommand::New { folder, kind }) => authoring::scaffold(&folder, kind),
+        Command::Plugins(PluginsCommand::Check { file, trials }) => authoring::check(&file, trials.as_deref(), plugins),
+        Command::Plugins(PluginsCommand::Install { what, package }) => authoring::install(&what, package.as_deref()),
         Command::Checkpoint(CheckpointCommand::Show { spec, json }) => checkpoint::show(&load(&spec)?, json),
         Command::Checkpoint(CheckpointCommand::Reset { spec }) => checkpoint::reset(&load(&spec)?),
+        Command::Worker => crate::workers::serve(),
         Command::Schema => schema::print(&*Registry::load(plugins)?),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -63,7 +63,7 @@ fn as_spec(arguments: &Preview) -> Result<Option<Document>> {
         return Ok(None);
     }
     match Document::read(path) {
-        Ok(document) if document.value["source"].is_object() || document.value["emitters"].is_object() => {
+        Ok(document) if document.value["source"].is_object() || document.value["pipes-iterator"].is_object() => {
             Ok(Some(document))
         }
         Err(error) if std::fs::read_to_string(path).is_ok_and(|text| text.contains("-source\"")) => Err(error),

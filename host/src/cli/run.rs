@@ -11,9 +11,10 @@ use serde_json::{Value, json};
 use super::{DONE, SOME_REJECTED, arguments::Running, progress};
 use crate::{
     engine::{Figures, Metrics, Run, process_cpu_time},
+    monitor,
     pipeline::Pipeline,
     spec::Policy,
-    terminal::{counted, grouped, redact},
+    terminal::{counted, grouped, is_json_log, redact},
 };
 
 pub fn run(pipeline: &Pipeline, arguments: &Running, replaying: bool) -> Result<u8> {
@@ -21,7 +22,12 @@ pub fn run(pipeline: &Pipeline, arguments: &Running, replaying: bool) -> Result<
     let threads = arguments.threads.map_or_else(cores, |threads| threads.get().into());
     let (metrics, began) = (Metrics::default(), Instant::now());
     let run = Run { pipeline, metrics: &metrics, threads, replaying };
-    let outcome = if arguments.quiet { run.execute() } else { progress::with_bar(&metrics, || run.execute()) };
+    let is_silent = arguments.quiet || is_json_log();
+    let execute = || if is_silent { run.execute() } else { progress::with_bar(&metrics, || run.execute()) };
+    let outcome = match &arguments.listen {
+        Some(address) => monitor::serving(&monitor::bind(address)?, &run, execute),
+        None => execute(),
+    };
     let (figures, took) = (metrics.figures(), began.elapsed());
 
     let summarised = arguments.summary.as_ref().map(|path| write_summary(path, pipeline, &figures, took, &outcome));

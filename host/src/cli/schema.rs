@@ -8,11 +8,16 @@ use crate::{registry::Registry, spec::SpecFile, terminal};
 pub fn print(registry: &Registry) -> Result<()> {
     let mut schema = options::schema::<SpecFile>();
     schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
-    schema["required"] = json!(["source", "emitters"]);
+    schema["required"] = json!(["emitters"]);
     let keys = &mut schema["properties"];
     for (key, value) in one_of(registry, Kind::Source)? {
         keys["source"][key] = value;
     }
+    for (key, value) in one_of(registry, Kind::Iterator)? {
+        keys["pipes-iterator"][key] = value;
+    }
+    keys["fetchers"]["additionalProperties"] = one_of(registry, Kind::Fetcher)?.into();
+    keys["pipes-reporters"]["properties"] = one_of(registry, Kind::Reporter)?["properties"].take();
     keys["transforms"]["items"] = one_of(registry, Kind::Transform)?.into();
     keys["emitters"]["additionalProperties"] = one_of(registry, Kind::Emitter)?.into();
     terminal::print(format!("{schema:#}"))

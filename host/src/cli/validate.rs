@@ -13,6 +13,11 @@ pub fn print_plan(pipeline: &Pipeline) -> Result<()> {
     let mut rows = Vec::new();
     let mut row = |label: &str, text: String| rows.push([label.to_owned(), redact(text.trim_end())]);
     row("source", format!("{}{}", pipeline.origin(), if pipeline.facts.endless { " (endless)" } else { "" }));
+    if let Some(documents) = &pipeline.documents {
+        documents.fetchers.iter().for_each(|(id, fetcher)| row("fetcher", format!("{id}: {}", fetcher.name)));
+        documents.parsers.iter().for_each(|parser| row("parser", parser.name.clone()));
+        documents.reporters.iter().for_each(|reporter| row("reporter", reporter.name.clone()));
+    }
     for transform in &pipeline.transforms {
         row(
             "transform",

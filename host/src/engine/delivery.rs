@@ -6,13 +6,22 @@
 //! 4. The queue commits, and what the commits changed is stored.
 //! 5. The source is acknowledged.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Instant, SystemTime},
+};
 
 use parking_lot::Mutex;
 use pipeyard_plugin::{Changes, Commit, Epoch, Reject, Result, TYPES_KEY, raw::SourceHandle};
 
 use super::{
-    Ledger, crash_point, feed::Feedback, metrics::Metrics, parcel::Parcel, rejects::RejectPolicy, stages::OpenEmitter,
+    Ledger, crash_point,
+    feed::Feedback,
+    metrics::{Metrics, RejectNote, Station},
+    parcel::Parcel,
+    rejects::{RejectPolicy, kind_of},
+    reports::Reports,
+    stages::OpenEmitter,
 };
 use crate::{
     pipeline::Pipeline,
@@ -28,6 +37,7 @@ pub struct Delivery<'a> {
     pub emitters: Vec<OpenEmitter>,
     pub policy: RejectPolicy<'a>,
     pub queue: Option<QueueWriter>,
+    pub reports: Reports,
     pub replaying: bool,
     pub pending: Pending,
 }
@@ -61,6 +71,7 @@ impl Delivery<'_> {
         self.metrics.update(|figures| {
             figures.surveying = self.pending.widened;
             figures.counts.progress += parcel.progress;
+            (figures.lag, figures.watermark) = (parcel.lag.or(figures.lag), parcel.watermark.or(figures.watermark));
             figures.counts.read += if self.pending.widened { 0 } else { parcel.read };
         });
         if self.pending.widened {
@@ -71,11 +82,17 @@ impl Delivery<'_> {
         for write in std::mem::take(&mut parcel.writes) {
             let part = Part::Emitter(self.emitters[write.emitter].id.clone());
             write.spool.iter().try_for_each(|rows| self.ledger.state.spool(&part, rows))?;
-            self.ledger.exposed |= self.commit_of(write.emitter) == Commit::Immediate;
+            self.ledger.exposed |= matches!(self.commit_of(write.emitter), Commit::Immediate | Commit::Idempotent);
             self.metrics.update(|figures| figures.counts.written[write.emitter] += write.rows);
-            self.refused(write.emitter, write.block.write()?, parcel)?;
+            let began = Instant::now();
+            let refused = write.block.write()?;
+            let taken = write.rows.saturating_sub(refused.iter().map(Reject::count).sum());
+            self.metrics.worked(Station::Emitter(write.emitter, true), began, taken, write.bytes);
+            self.refused(write.emitter, refused, parcel)?;
             crash_point("written");
         }
+        let retries = self.reports.report(std::mem::take(&mut parcel.reports))?;
+        self.change(Part::Documents, retries);
         if let Some(queue) = &mut self.queue {
             queue.add(Vec::new(), std::mem::take(&mut parcel.letters))?;
         }
@@ -107,10 +124,13 @@ impl Delivery<'_> {
 
     fn reject(&mut self, rejects: Vec<(Stage, Reject)>, parcel: &Parcel) -> Result<()> {
         for (stage, mut reject) in rejects {
+            self.reports.note_refusal(&mut reject);
             reject.position =
                 reject.position.or_else(|| parcel.position.as_ref().map(|start| format!("at or after {start}")));
+            let (time, position) = (SystemTime::now(), reject.position.clone());
+            let note = RejectNote { time, stage: stage.clone(), cause: kind_of(&stage, &reject).into(), position };
             let earlier = self.metrics.update(|figures| {
-                figures.counts.rejected += reject.count();
+                figures.note_reject(note, reject.count());
                 figures.counts.rejected - reject.count()
             });
             let letters = self.policy.judge(stage, reject, earlier, parcel.attempts + 1)?;
@@ -122,6 +142,7 @@ impl Delivery<'_> {
     }
 
     fn checkpoint(&mut self, mut epoch: Epoch, parcel: &Parcel) -> Result<()> {
+        let began = Instant::now();
         if epoch.last {
             self.source.finish()?;
         }
@@ -142,6 +163,10 @@ impl Delivery<'_> {
         if let Some(queue) = self.queue.as_mut().filter(|_| settles) {
             queue.prepare()?;
             crash_point("letters-prepared");
+            // No recovery would finish this commit, and letters ahead of their output are better than lost ones.
+            if !durable && !self.replaying {
+                queue.commit(self.pending.types.as_deref())?;
+            }
         }
         self.ledger.exposed |= visible;
         let before = self.ledger.state.progress().clone();
@@ -177,9 +202,13 @@ impl Delivery<'_> {
             crash_point("settled");
             self.ledger.counts = self.metrics.update(|figures| {
                 figures.checkpoints += 1;
+                figures.last_checkpoint = Some((Instant::now(), began.elapsed()));
                 figures.counts.clone()
             });
         }
+
+        self.reports.commit(&epoch)?;
+        self.metrics.worked(Station::Checkpoint, began, 0, 0);
 
         let mut feedback = self.feedback.lock();
         feedback.settled_at = Some(Instant::now());

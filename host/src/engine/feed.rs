@@ -3,9 +3,13 @@
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use pipeyard_plugin::{Changes, Epoch, Next, Result, raw::SourceHandle};
+use pipeyard_plugin::{Changes, Epoch, Result};
 
-use super::{conveyor::Fed, parcel::Parcel, replay::Replay};
+use super::{
+    conveyor::Fed,
+    intake::{Intake, Taken},
+    parcel::Parcel,
+};
 use crate::{pipeline::Pipeline, spec::Checkpoint, state::Stage};
 
 /// Keeps a source that never waits from spinning.
@@ -24,8 +28,7 @@ pub struct Feedback {
 
 pub struct Feed<'a> {
     pipeline: &'a Pipeline,
-    source: SourceHandle,
-    replay: Option<Replay>,
+    intake: Box<dyn Intake>,
     feedback: &'a Mutex<Feedback>,
     interval: Option<Duration>,
     epoch: u64,
@@ -36,8 +39,7 @@ pub struct Feed<'a> {
 impl<'a> Feed<'a> {
     pub fn new(
         pipeline: &'a Pipeline,
-        source: SourceHandle,
-        replay: Option<Replay>,
+        intake: Box<dyn Intake>,
         feedback: &'a Mutex<Feedback>,
         last_epoch: u64,
     ) -> Self {
@@ -49,7 +51,7 @@ impl<'a> Feed<'a> {
         let interval = interval_ms.map(Duration::from_millis);
         // An emitter may have come back from its saved state with records in hand.
         let fed_since_barrier = true;
-        Self { pipeline, source, replay, feedback, interval, epoch: last_epoch, fed_since_barrier, ended: false }
+        Self { pipeline, intake, feedback, interval, epoch: last_epoch, fed_since_barrier, ended: false }
     }
 
     /// `has_enough` ends the input early, for a transform's limit.
@@ -71,35 +73,25 @@ impl<'a> Feed<'a> {
         if self.checkpoint_is_due() {
             return Ok(self.barrier(Epoch::default()));
         }
-        let parcel = if let Some(replay) = &mut self.replay {
-            match replay.next(&self.source)? {
-                Some(parcel) => parcel,
-                // Under a checkpoint, what transforms have gathered stays open for the input's next run.
-                None => return Ok(self.last_barrier(!self.pipeline.facts.checkpointed)),
+        let asked = Instant::now();
+        match self.intake.next()? {
+            Taken::Parcel(parcel) => {
+                self.fed_since_barrier = true;
+                Ok(Fed::Item(*parcel))
             }
-        } else {
-            let asked = Instant::now();
-            match self.source.next()? {
-                Next::Chunk(chunk) => Parcel::of_chunk(chunk),
-                Next::Checkpoint => return Ok(self.barrier(Epoch::default())),
-                Next::End => return Ok(self.last_barrier(true)),
-                Next::Idle => {
-                    std::thread::sleep(SHORTEST_IDLE.saturating_sub(asked.elapsed()));
-                    return Ok(Fed::Nothing);
-                }
+            Taken::Checkpoint => Ok(self.barrier(Epoch::default())),
+            Taken::End { complete } => Ok(self.last_barrier(complete)),
+            Taken::Idle => {
+                std::thread::sleep(SHORTEST_IDLE.saturating_sub(asked.elapsed()));
+                Ok(Fed::Nothing)
             }
-        };
-        self.fed_since_barrier = true;
-        Ok(Fed::Item(parcel))
+        }
     }
 
     /// Tells the source what has been committed. It happens here so that the source is never called twice at once.
     pub fn acknowledge(&mut self) -> Result<()> {
         let delivered = std::mem::take(&mut self.feedback.lock().acknowledgements);
-        if self.replay.is_some() {
-            return Ok(());
-        }
-        delivered.iter().try_for_each(|changes| self.source.acknowledge(changes))
+        delivered.iter().try_for_each(|changes| self.intake.acknowledge(changes))
     }
 
     fn checkpoint_is_due(&self) -> bool {

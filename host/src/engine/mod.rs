@@ -6,12 +6,15 @@
 mod attempt;
 mod conveyor;
 mod delivery;
+mod documents;
 mod feed;
+mod intake;
 mod metrics;
 mod parcel;
 mod recovery;
 mod rejects;
 mod replay;
+mod reports;
 mod sample;
 mod stages;
 mod transforms;
@@ -19,7 +22,7 @@ mod transforms;
 use std::time::{Duration, Instant};
 
 use attempt::Ending;
-pub use metrics::{Counts, Figures, Metrics, process_cpu_time};
+pub use metrics::{Counts, Figures, Metrics, RejectNote, Station, Traffic, process_cpu_time};
 use pipeyard_plugin::{Blob, ErrorKind, Outage, Result, Resume};
 pub use sample::sample;
 
@@ -49,6 +52,10 @@ struct Ledger {
     surveyed: Option<Blob>,
     /// Something that this run wrote may be visible.
     exposed: bool,
+    /// The attempt has opened every component.
+    in_flow: bool,
+    /// A transform did not fit the first records, so all columns are surveyed before it is believed.
+    second_look: bool,
 }
 
 impl Run<'_> {
@@ -64,7 +71,14 @@ impl Run<'_> {
         state.claim(pipeline.identity())?;
         let nothing = Counts { written: vec![0; pipeline.emitters.len()], ..Counts::default() };
         self.metrics.update(|figures| figures.counts = nothing.clone());
-        let mut ledger = Ledger { state, counts: nothing.clone(), surveyed: None, exposed: false };
+        let mut ledger = Ledger {
+            state,
+            counts: nothing.clone(),
+            surveyed: None,
+            exposed: false,
+            in_flow: false,
+            second_look: false,
+        };
 
         let mut outage: Option<(Instant, u32)> = None;
         loop {
@@ -72,6 +86,8 @@ impl Run<'_> {
             let ending = attempt::attempt(self, &mut ledger);
             pipeline.services.position_keeper.lock().take();
             control.set_failed(false);
+            self.metrics.update(|figures| figures.ready = false);
+            let was_in_flow = std::mem::take(&mut ledger.in_flow);
             match ending {
                 Ok(Ending::Committed { complete }) => return Ok(complete),
                 Ok(Ending::Abandoned) => return Ok(false),
@@ -94,9 +110,23 @@ impl Run<'_> {
                     let (cause, failures, lasted) = (error.to_string(), *failures, since.elapsed());
                     control.back_off(&Outage { cause, failures, lasted, wait: None })?;
                 }
+                Err(error) if error.kind() == ErrorKind::Options && was_in_flow && self.can_look_again(&ledger) => {
+                    log::info!(
+                        "the first records do not fit a transform, so the whole input is scanned for its columns"
+                    );
+                    ledger.state.start_over()?;
+                    (ledger.counts, ledger.surveyed, ledger.second_look) = (nothing.clone(), None, true);
+                }
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// Later records may yet bring the column or the type that a transform missed.
+    fn can_look_again(&self, ledger: &Ledger) -> bool {
+        let Pipeline { source, transforms, .. } = self.pipeline;
+        let is_untouched = !ledger.exposed && !ledger.state.progress().published;
+        source.plan.rereadable && !transforms.is_empty() && is_untouched && !ledger.second_look && !self.replaying
     }
 
     /// Whether going back to the last checkpoint keeps the run's guarantee.

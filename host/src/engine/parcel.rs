@@ -1,6 +1,6 @@
 //! What travels through the stages: one chunk in its current form, or a checkpoint's barrier.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Instant};
 
 use arrow_array::RecordBatch;
 use pipeyard_plugin::{
@@ -8,6 +8,7 @@ use pipeyard_plugin::{
     raw::{BlockHandle, ChunkHandle, TurnHandle},
 };
 
+use super::{metrics::Station, reports::Report};
 use crate::state::{Part, Stage};
 
 pub struct Parcel {
@@ -17,6 +18,10 @@ pub struct Parcel {
     pub entry: Stage,
     pub batches: Vec<RecordBatch>,
     pub batch_bytes: usize,
+    /// For the results of documents, each batch's one emitter. Records go to all.
+    pub routes: Vec<usize>,
+    /// These stay with the batches.
+    pub reports: Vec<Report>,
     /// In the place of the batches, between a stateful transform's two halves.
     pub turn: Option<TurnHandle>,
     pub watermark: Option<i64>,
@@ -28,10 +33,13 @@ pub struct Parcel {
     pub changes: BTreeMap<Part, Changes>,
     pub read: u64,
     pub progress: u64,
+    pub lag: Option<u64>,
     pub widened: bool,
     /// The dead letters that it replays, and how often each has failed so far.
     pub letters: Vec<i64>,
     pub attempts: u32,
+    /// The last station that worked on it, and when that ended.
+    pub left: (Station, Instant),
     /// All earlier parcels, and what this one picks up, belong to this checkpoint.
     pub barrier: Option<Epoch>,
 }
@@ -53,6 +61,8 @@ impl Parcel {
             entry,
             batches: Vec::new(),
             batch_bytes: 0,
+            routes: Vec::new(),
+            reports: Vec::new(),
             turn: None,
             watermark: None,
             writes: Vec::new(),
@@ -61,9 +71,11 @@ impl Parcel {
             changes: BTreeMap::new(),
             read: 0,
             progress: 0,
+            lag: None,
             widened: false,
             letters: Vec::new(),
             attempts: 0,
+            left: (Station::Read, Instant::now()),
             barrier: None,
         }
     }
@@ -74,6 +86,7 @@ impl Parcel {
             position: chunk.position,
             changes: BTreeMap::from([(Part::Source, chunk.changes)]),
             progress: chunk.progress,
+            lag: chunk.lag,
             ..Self::new(Stage::Source)
         }
     }

@@ -38,13 +38,13 @@ impl<'a> RejectPolicy<'a> {
             let (limit, last) = (counted(limit, "record"), describe(&stage, &reject));
             return Err(Error::new(format!("`maxRejects` allows {limit} to be rejected, and one more was: {last}")));
         }
-        if earlier < LOGGED_REJECTS {
+        if earlier < LOGGED_REJECTS || self.pipeline.facts.documents {
             log::warn!("rejected: {}", describe(&stage, &reject));
         }
         if policy == Policy::Skip {
             return Ok(Vec::new());
         }
-        let Reject { cause, position, payload } = reject;
+        let Reject { cause, position, payload, .. } = reject;
         let letter = |payload, context, row| Letter {
             stage: stage.clone(),
             payload,
@@ -72,9 +72,18 @@ impl<'a> RejectPolicy<'a> {
     }
 }
 
+/// A cause that holds none of the record's data.
+pub fn kind_of<'a>(stage: &Stage, reject: &'a Reject) -> &'a str {
+    reject.kind.as_deref().unwrap_or(match stage {
+        Stage::Source | Stage::Document => "unreadable",
+        Stage::Transform(_) => "failed",
+        Stage::Emitter(_) => "refused",
+    })
+}
+
 pub fn describe(stage: &Stage, reject: &Reject) -> String {
     match (stage, &reject.position) {
-        (Stage::Source, Some(position)) => format!("{position}: {}", reject.cause),
+        (Stage::Source | Stage::Document, Some(position)) => format!("{position}: {}", reject.cause),
         (_, Some(position)) => format!("{stage}, {position}: {}", reject.cause),
         (_, None) => format!("{stage}: {}", reject.cause),
     }

@@ -16,7 +16,7 @@ const SHOWN_REJECTS: usize = 3;
 pub fn sample(pipeline: &Pipeline, rows: usize) -> Result<Vec<RecordBatch>> {
     let source = pipeline.services.source(&pipeline.source.spec)?;
     let mut start = SourceStart::default();
-    (start.facts, start.used_columns) = (pipeline.facts.clone(), pipeline.used_columns());
+    start.facts = pipeline.facts.clone();
     source.open(&start)?;
     let transforms = open_transforms(pipeline, |_| Ok(State::default()))?;
 

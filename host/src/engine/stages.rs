@@ -1,5 +1,7 @@
 //! The row of stages between the feed and the delivery.
 
+use std::time::Instant;
+
 use arrow_array::RecordBatch;
 use parking_lot::Mutex;
 use pipeyard_plugin::{Records, Reject, Result, raw::EmitterHandle};
@@ -8,7 +10,7 @@ use super::{
     conveyor::{Fed, Line},
     delivery::Delivery,
     feed::Feed,
-    metrics::Metrics,
+    metrics::{Metrics, Station},
     parcel::{Parcel, Write},
     transforms::OpenTransform,
 };
@@ -16,6 +18,9 @@ use crate::{
     pipeline::Pipeline,
     state::{Part, Stage, rows},
 };
+
+/// Each batch costs memory beyond its values.
+const MOST_GATHERED: usize = 4096;
 
 #[derive(Clone)]
 pub struct OpenEmitter {
@@ -47,7 +52,7 @@ pub struct Stages<'a> {
     /// For each emitter, whether its records are gathered first.
     gathers: Vec<bool>,
     block_bytes: usize,
-    gathered: Mutex<(Vec<RecordBatch>, usize)>,
+    gathered: Mutex<Parcel>,
     pub feed: Mutex<Feed<'a>>,
     pub delivery: Mutex<Delivery<'a>>,
 }
@@ -83,7 +88,7 @@ impl<'a> Stages<'a> {
             emitters: delivery.emitters().to_vec(),
             gathers: sizes().map(|size| size > 0).collect(),
             block_bytes,
-            gathered: Mutex::default(),
+            gathered: Mutex::new(Parcel::new(Stage::Source)),
             feed: Mutex::new(feed),
             delivery: Mutex::new(delivery),
         }
@@ -112,16 +117,21 @@ impl<'a> Stages<'a> {
     }
 
     fn gather(&self, parcel: &mut Parcel) {
-        let (batches, bytes) = &mut *self.gathered.lock();
-        *bytes += parcel.batch_bytes;
-        for batch in parcel.take_records().batches {
-            // An empty batch weighs nothing, so an idle stream of them must not pile up.
-            if batch.num_rows() > 0 || batches.last().is_none_or(|last| last.schema_ref() != batch.schema_ref()) {
-                batches.push(batch);
-            }
-        }
-        if *bytes >= self.block_bytes || parcel.barrier.is_some() {
-            (parcel.batches, parcel.batch_bytes) = (std::mem::take(batches), std::mem::take(bytes));
+        let held = &mut *self.gathered.lock();
+        // An empty batch weighs nothing, so an idle stream of them must not pile up.
+        let last_schema = held.batches.last().map(RecordBatch::schema);
+        parcel.batches.retain(|batch| batch.num_rows() > 0 || last_schema.as_ref() != Some(batch.schema_ref()));
+        held.batch_bytes += parcel.batch_bytes;
+        held.batches.append(&mut parcel.take_records().batches);
+        held.routes.append(&mut parcel.routes);
+        held.reports.append(&mut parcel.reports);
+        if held.batch_bytes >= self.block_bytes
+            || held.batches.len().max(held.reports.len()) >= MOST_GATHERED
+            || parcel.barrier.is_some()
+        {
+            let held = std::mem::replace(held, Parcel::new(Stage::Source));
+            (parcel.batches, parcel.batch_bytes) = (held.batches, held.batch_bytes);
+            (parcel.routes, parcel.reports) = (held.routes, held.reports);
             // These records come from many chunks.
             parcel.position = None;
         }
@@ -129,18 +139,27 @@ impl<'a> Stages<'a> {
 
     fn encode(&self, gathered: bool, parcel: &mut Parcel) -> Result<()> {
         let needed_later = !gathered && self.block_bytes > 0;
-        let records: Records = if needed_later { parcel.batches.clone().into() } else { parcel.take_records() };
-        if records.batches.is_empty() {
-            return Ok(());
-        }
+        let batches = if needed_later { parcel.batches.clone() } else { parcel.take_records().batches };
         for (index, emitter) in self.emitters.iter().enumerate() {
             if self.gathers[index] != gathered || parcel.entry.emitter().is_some_and(|only| only != emitter.id) {
                 continue;
             }
+            let records: Records = if parcel.routes.is_empty() {
+                batches.clone().into()
+            } else {
+                let routed = batches.iter().zip(&parcel.routes).filter(|(_, route)| **route == index);
+                rows::joined(&routed.map(|(batch, _)| batch.clone()).collect::<Vec<_>>())?.into()
+            };
+            if records.batches.is_empty() {
+                continue;
+            }
+            let began = Instant::now();
             let encoded = emitter.handle.encode(&records)?;
             let rows = records.rows().saturating_sub(encoded.rejects.iter().map(Reject::count).sum());
             let spool =
                 records.batches.iter().filter(|_| emitter.spooled).map(rows::to_bytes).collect::<Result<_>>()?;
+            self.metrics.worked(Station::Emitter(index, false), began, rows, encoded.bytes);
+            parcel.left = (Station::Emitter(index, false), Instant::now());
             parcel.writes.push(Write { emitter: index, block: encoded.block, rows, bytes: encoded.bytes, spool });
             parcel.add_rejects(Stage::Emitter(emitter.id.clone()), encoded.rejects);
         }
@@ -166,13 +185,36 @@ impl Line for Stages<'_> {
     }
 
     fn feed(&self) -> Result<Fed<Parcel>> {
-        let has_enough = self.transforms.iter().any(OpenTransform::has_reached_limit);
-        self.metrics.serially(|| self.feed.lock().next(has_enough))
+        let (has_enough, began) = (self.transforms.iter().any(OpenTransform::has_reached_limit), Instant::now());
+        let fed = self.metrics.serially(|| self.feed.lock().next(has_enough))?;
+        // Waiting for input is no work. A source that is behind does not wait.
+        if let Fed::Item(parcel) = &fed {
+            let has_caught_up = parcel.lag == Some(0) || (self.pipeline.facts.endless && parcel.lag.is_none());
+            self.metrics.worked(Station::Read, if has_caught_up { Instant::now() } else { began }, 0, 0);
+        }
+        Ok(fed)
     }
 
     fn work(&self, stage: usize, parcel: &mut Parcel) -> Result<()> {
-        let step = self.steps[stage];
-        if self.is_ordered(step) { self.metrics.serially(|| self.run(step, parcel)) } else { self.run(step, parcel) }
+        let (step, began) = (self.steps[stage], Instant::now());
+        if self.is_ordered(step) {
+            self.metrics.update(|figures| figures.at(parcel.left.0).blocked += began - parcel.left.1);
+            self.metrics.serially(|| self.run(step, parcel))?;
+        } else {
+            self.run(step, parcel)?;
+        }
+        let rows = || parcel.batches.iter().map(|batch| batch.num_rows() as u64).sum();
+        let (station, records) = match step {
+            Step::Decode => (Station::Decode, parcel.read),
+            Step::Transform(index) => (Station::Transform(index, false), rows()),
+            Step::TransformInOrder(index) => (Station::Transform(index, true), rows()),
+            Step::Gather => (Station::Gather, rows()),
+            // These count for each emitter.
+            Step::EncodeChunk | Step::EncodeGathered | Step::Deliver => return Ok(()),
+        };
+        self.metrics.worked(station, began, records, parcel.batch_bytes);
+        parcel.left = (station, Instant::now());
+        Ok(())
     }
 
     fn bytes(&self, parcel: &Parcel) -> usize {

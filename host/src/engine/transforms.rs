@@ -59,7 +59,7 @@ impl OpenTransform {
 
     fn is_for(&self, parcel: &Parcel) -> bool {
         match parcel.entry {
-            Stage::Source => true,
+            Stage::Source | Stage::Document => true,
             Stage::Transform(entry) => entry <= self.index,
             Stage::Emitter(_) => false,
         }

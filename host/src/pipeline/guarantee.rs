@@ -29,9 +29,12 @@ impl Guarantee {
         });
         let cannot_resume = || source_limit("cannot go back to a saved position");
         match (pipeline.facts.checkpointed, source.plan.resume, immediate) {
-            (false, _, None) if !source.plan.endless => Self::AllOrNothing,
+            (false, _, None) if pipeline.can_take_back() => Self::AllOrNothing,
             (_, Resume::Never, _) if !source.plan.rereadable => Self::AtMostOnce(cannot_resume()),
             (_, _, Some(why)) => Self::AtLeastOnce(why),
+            (false, Resume::Exact, None) if pipeline.position_keeper().is_some() && !pipeline.facts.stateful => {
+                Self::ExactlyOnce
+            }
             (false, _, None) => Self::AtLeastOnce(NO_CHECKPOINT.into()),
             (true, Resume::Never, None) => Self::AtLeastOnce(cannot_resume()),
             (true, Resume::Repeats, None) => Self::AtLeastOnce(source_limit("may give records again after a restart")),

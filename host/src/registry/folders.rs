@@ -15,7 +15,7 @@ pub fn search_order(named: &[PathBuf]) -> Vec<PathBuf> {
     let executable = env::current_exe().and_then(|path| path.canonicalize()).ok();
     let beside_executable = executable.map(|path| path.with_file_name("plugins"));
     let mut folders: Vec<PathBuf> = Vec::new();
-    for folder in named.iter().cloned().chain(listed).chain(user_folder()).chain(beside_executable) {
+    for folder in named.iter().cloned().chain(listed).chain(user_plugins().ok()).chain(beside_executable) {
         if !folders.contains(&folder) {
             folders.push(folder);
         }
@@ -23,10 +23,15 @@ pub fn search_order(named: &[PathBuf]) -> Vec<PathBuf> {
     folders
 }
 
-fn user_folder() -> Option<PathBuf> {
-    let data = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let home = || env::home_dir().filter(|path| path.is_absolute()).map(|home| home.join(".local/share"));
-    Some(data.or_else(home)?.join("pipeyard/plugins"))
+/// Pipeyard's folder `name` under the XDG base folder that `variable` names, or that lies at `default` in the home.
+pub fn user_folder(variable: &str, default: &str, name: &str) -> Result<PathBuf> {
+    let base = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    let home = || env::home_dir().filter(|path| path.is_absolute()).map(|home| home.join(default));
+    Ok(base.or_else(home).ok_or_else(|| Error::new(format!("set HOME or {variable}")))?.join("pipeyard").join(name))
+}
+
+pub fn user_plugins() -> Result<PathBuf> {
+    user_folder("XDG_DATA_HOME", ".local/share", "plugins")
 }
 
 /// The dynamic libraries in a folder, in name order.

@@ -16,6 +16,8 @@ use pipeyard_plugin::{
 };
 use semver::Version;
 
+use crate::terminal::COMPONENT_TARGET;
+
 pub fn load(path: &Path) -> Result<PluginHandle> {
     // SAFETY: this runs the library's initialisers, which the user chose to trust by putting it in a plugin folder.
     // Binding every symbol now turns a missing one into an error here instead of a crash later.
@@ -58,7 +60,8 @@ struct HostLog;
 impl Logger for HostLog {
     fn log(&self, line: &LogLine) -> Result<()> {
         let level = log::Level::iter().find(|&level| level as usize == line.level);
-        log::log!(level.unwrap_or(log::Level::Debug), "{}", line.text);
+        let target = format!("{COMPONENT_TARGET}{}", line.component.as_deref().unwrap_or("plugin"));
+        log::log!(target: &target, level.unwrap_or(log::Level::Debug), "{}", line.text);
         Ok(())
     }
 }

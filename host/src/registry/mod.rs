@@ -4,11 +4,17 @@ mod dead_letter_source;
 mod folders;
 mod loader;
 mod services;
+pub mod shipped;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
+pub use folders::{user_folder, user_plugins};
 use pipeyard_plugin::{
-    Definition, Error, ErrorKind, Host, Plugin, Result,
+    Context, Definition, Error, ErrorKind, Host, Plugin, Result,
     options::suggest,
     raw::{ComponentInfo, Created, Description, Kind, Manifest, PluginHandle},
 };
@@ -27,6 +33,10 @@ pub struct LoadedPlugin {
 impl LoadedPlugin {
     fn new(handle: PluginHandle, path: Option<PathBuf>) -> Result<Self> {
         Ok(Self { manifest: handle.manifest()?, path, handle })
+    }
+
+    fn load(path: &Path) -> Result<Self> {
+        Self::new(loader::load(path)?, Some(path.into()))
     }
 
     pub fn origin(&self) -> String {
@@ -48,7 +58,13 @@ pub struct Discovery {
 impl Discovery {
     /// `named` are the folders of the command line and the spec, which come before the standard ones.
     pub fn search(named: &[PathBuf]) -> Result<Self> {
+        Self::search_after(None, named)
+    }
+
+    /// `first` wins over any installed plugin of its name.
+    pub fn search_after(first: Option<LoadedPlugin>, named: &[PathBuf]) -> Result<Self> {
         let mut found = Self { folders: folders::search_order(named), ..Self::default() };
+        found.plugins.extend(first.map(Arc::new));
         for folder in found.folders.clone() {
             match folders::libraries(&folder) {
                 Ok(paths) => paths.into_iter().for_each(|path| found.load(path)),
@@ -56,14 +72,30 @@ impl Discovery {
                 Err(error) => found.refused.push((folder, error)),
             }
         }
+        found.with_linked()
+    }
+
+    /// Just these libraries, which a search has found before.
+    pub fn of_libraries(paths: &[PathBuf]) -> Result<Self> {
+        let mut found = Self::default();
+        paths.iter().for_each(|path| found.load(path.clone()));
+        found.with_linked()
+    }
+
+    fn with_linked(mut self) -> Result<Self> {
         for linked in [pipeyard_files::plugin, host_plugin] {
-            found.add(LoadedPlugin::new(PluginHandle::linked(linked), None)?);
+            self.add(LoadedPlugin::new(PluginHandle::linked(linked), None)?);
         }
-        Ok(found)
+        Ok(self)
+    }
+
+    pub fn load_one(path: &Path) -> Result<LoadedPlugin> {
+        // A bare name would be looked for among the system's libraries.
+        LoadedPlugin::load(&std::path::absolute(path)?).context(|| path.display())
     }
 
     fn load(&mut self, path: PathBuf) {
-        match loader::load(&path).and_then(|handle| LoadedPlugin::new(handle, Some(path.clone()))) {
+        match LoadedPlugin::load(&path) {
             Ok(plugin) => self.add(plugin),
             Err(error) => self.refused.push((path, error)),
         }
@@ -137,12 +169,31 @@ impl Registry {
         self.entries().filter(move |entry| entry.info.kind == kind)
     }
 
+    /// The libraries that have components of these kinds.
+    pub fn libraries_with(&self, kinds: &[Kind]) -> Vec<PathBuf> {
+        let entries = self.entries().filter(|entry| kinds.contains(&entry.info.kind));
+        entries.filter_map(|entry| entry.plugin.path.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    fn has_plugin(&self, name: &str) -> bool {
+        self.entries().any(|entry| entry.plugin.manifest.name == name)
+    }
+
+    /// How to get a scheme that one of Pipeyard's own plugins would serve.
+    pub fn explain_scheme(&self, scheme: &str) -> Option<String> {
+        shipped::explain_scheme(scheme, |plugin| self.has_plugin(plugin))
+    }
+
     pub fn find(&self, name: &str, kind: Option<Kind>) -> Result<&Entry> {
         let message = match (self.entries.get(name), kind) {
+            (Some(entry), Some(Kind::Source)) if entry.info.kind == Kind::Iterator => return Ok(entry),
             (Some(entry), Some(kind)) if entry.info.kind != kind => {
                 format!("`{name}` is of the kind `{}`, but the kind `{kind}` belongs here", entry.info.kind)
             }
             (Some(entry), _) => return Ok(entry),
+            (None, _) if let Some(message) = shipped::explain_component(name, |plugin| self.has_plugin(plugin)) => {
+                message
+            }
             (None, _) => {
                 let valid = self.entries().filter(|entry| kind.is_none_or(|kind| entry.info.kind == kind));
                 let noun = kind.map_or("component".into(), |kind| kind.to_string());

@@ -4,13 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use pipeyard_plugin::{
-    Error, ErrorKind, FormatHandle, Host, HostServices, Outage, Result, State, StoreHandle,
-    raw::{Created, EmitterHandle, Kind},
+    Error, ErrorKind, FormatHandle, Host, HostServices, Outage, ParserHandle, Result, State, StoreHandle,
+    documents::FetcherHandle,
+    raw::{Created, EmitterHandle, Kind, SourceHandle, TransformHandle},
 };
 use serde_json::Value;
 
 use super::{Registry, scheme};
-use crate::control::Control;
+use crate::{control::Control, spec::ComponentSpec};
 
 #[derive(Clone)]
 pub struct Services {
@@ -30,6 +31,31 @@ impl Services {
     }
 }
 
+macro_rules! creators {
+    ($($method:ident: $kind:ident as $created:ident => $handle:ty;)*) => {
+        impl Services {
+            $(
+                /// A fresh instance, not yet open.
+                pub fn $method(&self, spec: &ComponentSpec) -> Result<$handle> {
+                    match self.registry.find(&spec.name, Some(Kind::$kind))?.create(&spec.options, &self.host())? {
+                        Created::$created(handle) => Ok(handle),
+                        _ => Err(Error::new(format!("`{}` is not of the kind that its plugin says", spec.name))),
+                    }
+                }
+            )*
+        }
+    };
+}
+
+creators! {
+    source: Source as Source => SourceHandle;
+    transform: Transform as Transform => TransformHandle;
+    emitter: Emitter as Emitter => EmitterHandle;
+    reporter: Reporter as Emitter => EmitterHandle;
+    fetcher: Fetcher as Fetcher => FetcherHandle;
+    parser: Parser as Parser => ParserHandle;
+}
+
 impl HostServices for Services {
     fn store(&self, url: &str, options: &Value) -> Result<StoreHandle> {
         let scheme = scheme(url).unwrap_or("file".into());
@@ -37,7 +63,7 @@ impl HostServices for Services {
         let Some(entry) = stores().find(|entry| entry.info.schemes.contains(&scheme)) else {
             let known: Vec<&str> = stores().flat_map(|entry| &entry.info.schemes).map(String::as_str).collect();
             let message = format!("no plugin has a store for {scheme}://; there are stores for {}", known.join(", "));
-            return Err(Error::of(ErrorKind::Options, message));
+            return Err(Error::of(ErrorKind::Options, self.registry.explain_scheme(&scheme).unwrap_or(message)));
         };
         match entry.create(options, &self.host())? {
             Created::Store(store) => Ok(store),

@@ -2,6 +2,9 @@
 
 mod document;
 mod model;
+mod settings;
+pub mod tika;
 
 pub use document::Document;
-pub use model::{Checkpoint, ComponentSpec, OnError, Policy, Retry, Spec, SpecFile};
+pub use model::{ComponentSpec, DocumentSpec, Mistakes, Spec};
+pub use settings::{Checkpoint, OnError, Policy, Retry, SpecFile};

@@ -1,109 +1,23 @@
-//! The keys of a spec. Components' own options are their plugins' business.
+//! A spec's JSON as components and settings.
 
 use std::path::PathBuf;
 
 use pipeyard_plugin::{
-    Mistake,
+    Error, Mistake,
     options::{self, child_pointer},
 };
-use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// A Pipeyard pipeline: one source, any transforms, and the emitters that get every record.
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "kebab-case")]
-pub struct SpecFile {
-    /// For editors: the file that `pipeyard schema` wrote.
-    #[serde(rename = "$schema")]
-    _schema: Option<String>,
-    /// Where the records come from: `{"NAME-source": {options}}`.
-    #[serde(rename = "source")]
-    _source: Value,
-    /// What is done to them, in order: a list of `{"NAME-transform": {options}}`.
-    #[serde(rename = "transforms")]
-    _transforms: Vec<Value>,
-    /// Where they go, by an id of your choice: `{"ID": {"NAME-emitter": {options}}}`.
-    #[serde(rename = "emitters")]
-    _emitters: Map<String, Value>,
-    /// Saves progress, so that a killed run resumes and a later run takes only what is new.
-    checkpoint: Option<Checkpoint>,
-    /// What becomes of bad records.
-    on_error: OnError,
-    /// How outages are waited out.
-    retry: Retry,
-    /// Folders to search for plugins, after those of `--plugins`.
-    plugin_roots: Option<Folders>,
-}
+use super::{
+    settings::{Checkpoint, Folders, OnError, Policy, Retry, SpecFile},
+    tika::{self, DocumentSettings, MetadataFilter},
+};
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged)]
-enum Folders {
-    One(PathBuf),
-    Many(Vec<PathBuf>),
-}
+const DOCUMENT_KEYS: [&str; 7] =
+    ["fetchers", "pipes-reporters", "parsers", "metadata-filters", "content-handler-factory", "parse-context", "pipes"];
 
-#[derive(Clone, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Checkpoint {
-    /// The state file. It is made on the first run.
-    #[schemars(length(min = 1))]
-    pub path: PathBuf,
-    /// The time between checkpoints.
-    #[serde(default = "Checkpoint::default_interval_ms")]
-    #[schemars(range(min = 1))]
-    pub interval_ms: u64,
-}
-
-impl Checkpoint {
-    pub fn default_interval_ms() -> u64 {
-        1000
-    }
-}
-
-#[derive(Clone, Default, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct OnError {
-    pub policy: Policy,
-    /// The dead-letter queue's file.
-    #[schemars(length(min = 1))]
-    pub path: Option<PathBuf>,
-    /// The run fails once it has rejected more records than this.
-    pub max_rejects: Option<u64>,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Policy {
-    /// The first bad record fails the run.
-    #[default]
-    Fail,
-    /// Bad records are counted and dropped.
-    Skip,
-    /// Bad records are kept in the queue at `path`, to be replayed.
-    DeadLetter,
-}
-
-#[derive(Clone, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Retry {
-    /// How long one outage may last before the run fails.
-    pub budget_ms: u64,
-    /// The first wait. Each later one is twice as long.
-    #[schemars(range(min = 1))]
-    pub first_wait_ms: u64,
-    /// The longest wait.
-    #[schemars(range(min = 1))]
-    pub max_wait_ms: u64,
-}
-
-impl Default for Retry {
-    fn default() -> Self {
-        Self { budget_ms: 120_000, first_wait_ms: 200, max_wait_ms: 5000 }
-    }
-}
-
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ComponentSpec {
     pub name: String,
     pub options: Value,
@@ -113,7 +27,9 @@ pub struct ComponentSpec {
 
 /// As much of a spec as makes sense. It may be run only if reading it added no mistake.
 pub struct Spec {
+    /// The iterator, in a document pipeline.
     pub source: Option<ComponentSpec>,
+    pub documents: Option<DocumentSpec>,
     pub transforms: Vec<ComponentSpec>,
     pub emitters: Vec<(String, ComponentSpec)>,
     pub checkpoint: Option<Checkpoint>,
@@ -122,64 +38,187 @@ pub struct Spec {
     pub plugin_roots: Vec<PathBuf>,
 }
 
-impl Spec {
-    pub fn read(value: &Value, mistakes: &mut Vec<Mistake>) -> Self {
-        let file = settings(value, mistakes);
-        let mut note = |pointer: &str, message: &str| {
-            mistakes.push(Mistake { pointer: pointer.into(), message: message.into() });
-        };
-        let mut component = |value: &Value, pointer: String| {
-            let only = value.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.iter().next());
-            if only.is_none() {
-                note(&pointer, r#"a component is written `{"component-name": {options}}`, with one name"#);
-            }
-            only.map(|(name, options)| ComponentSpec {
-                name: name.clone(),
-                options: options.clone(),
-                pointer: child_pointer(&pointer, name),
-            })
-        };
-        let source = value.get("source").and_then(|source| component(source, "/source".into()));
-        let transforms = value["transforms"].as_array().into_iter().flatten().enumerate();
-        let transforms = transforms.filter_map(|(at, step)| component(step, format!("/transforms/{at}"))).collect();
-        let listed = || value["emitters"].as_object().into_iter().flatten();
-        let emitters = listed()
-            .filter_map(|(id, emitter)| Some((id.clone(), component(emitter, child_pointer("/emitters", id))?)))
-            .collect();
+#[derive(Clone, Serialize, Deserialize)]
+pub struct DocumentSpec {
+    pub fetchers: Vec<(String, ComponentSpec)>,
+    pub parsers: Vec<ComponentSpec>,
+    pub reporters: Vec<ComponentSpec>,
+    pub settings: DocumentSettings,
+}
 
-        if value.get("source").is_none() {
-            note("", r#"the spec needs a `source`, as in `"source": {"csv-source": {"path": "in.csv"}}`"#);
+/// A spec's mistakes so far.
+#[derive(Default)]
+pub struct Mistakes(pub Vec<Mistake>);
+
+impl Mistakes {
+    pub fn note(&mut self, pointer: &str, message: impl Into<String>) {
+        self.0.push(Mistake { pointer: pointer.into(), message: message.into() });
+    }
+
+    /// For what a component said of its own options.
+    pub fn note_error(&mut self, component: &ComponentSpec, error: &Error) {
+        if error.mistakes().is_empty() {
+            self.note(&component.pointer, error.to_string());
         }
-        for (id, _) in listed() {
+        for Mistake { pointer, message } in error.mistakes() {
+            self.note(&format!("{}{pointer}", component.pointer), format!("{}: {message}", component.name));
+        }
+    }
+
+    fn component(&mut self, value: &Value, pointer: &str) -> Option<ComponentSpec> {
+        let only = value.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.iter().next());
+        if only.is_none() {
+            self.note(pointer, r#"a component is written `{"component-name": {options}}`, with one name"#);
+        }
+        only.map(|(name, options)| named(name, options, pointer))
+    }
+
+    /// A list of components, in which one with no options may be just its name.
+    fn list(&mut self, spec: &Value, key: &str) -> Vec<ComponentSpec> {
+        let item = |(index, item): (usize, &Value)| match item {
+            Value::String(name) => Some(named(name, &Value::Null, &format!("/{key}/{index}"))),
+            _ => self.component(item, &format!("/{key}/{index}")),
+        };
+        spec[key].as_array().into_iter().flatten().enumerate().filter_map(item).collect()
+    }
+
+    fn by_id(&mut self, spec: &Value, key: &str) -> Vec<(String, ComponentSpec)> {
+        let item = |(id, item): (&String, &Value)| {
+            let pointer = child_pointer(&format!("/{key}"), id);
             if id.is_empty() || !id.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) {
-                note(&child_pointer("/emitters", id), "an emitter's id has only letters, digits, `.`, `_` and `-`");
+                self.note(&pointer, "an id has only letters, digits, `.`, `_` and `-`");
             }
+            Some((id.clone(), self.component(item, &pointer)?))
+        };
+        spec[key].as_object().into_iter().flatten().filter_map(item).collect()
+    }
+}
+
+fn named(name: &str, options: &Value, parent: &str) -> ComponentSpec {
+    ComponentSpec { name: name.into(), options: options.clone(), pointer: child_pointer(parent, name) }
+}
+
+impl Spec {
+    pub fn read(value: &Value, mistakes: &mut Mistakes) -> Self {
+        let is_documents = value.get("pipes-iterator").is_some();
+        let mut file = if is_documents {
+            settings(&without_jvm_keys(value, mistakes), mistakes)
+        } else {
+            settings(value, mistakes)
+        };
+        let source_key = if is_documents { "pipes-iterator" } else { "source" };
+        let source = value.get(source_key).and_then(|source| mistakes.component(source, &format!("/{source_key}")));
+        if value.get(source_key).is_none() {
+            let example = r#"`"source": {"csv-source": {"path": "in.csv"}}`"#;
+            mistakes.note("", format!("the spec needs a `source`, as in {example}, or a `pipes-iterator`"));
+        } else {
+            let misplaced: &[&str] = if is_documents { &["source", "transforms"] } else { &DOCUMENT_KEYS };
+            for key in misplaced.iter().filter(|key| value.get(key).is_some()) {
+                mistakes.note(&format!("/{key}"), format!("`{key}` does not go with `{source_key}`"));
+            }
+        }
+        if is_documents && value["on-error"]["policy"].is_null() {
+            file.on_error.policy = Policy::Skip;
         }
         match (file.on_error.policy, &file.on_error.path, &file.checkpoint) {
-            (Policy::DeadLetter, None, _) => note("/on-error", "`dead-letter` needs a `path` for its queue"),
+            (Policy::DeadLetter, None, _) => mistakes.note("/on-error", "`dead-letter` needs a `path` for its queue"),
             (_, Some(queue), Some(checkpoint)) if *queue == checkpoint.path => {
-                note("/on-error/path", "the dead-letter queue and the checkpoint need different files");
+                mistakes.note("/on-error/path", "the dead-letter queue and the checkpoint need different files");
             }
             _ => {}
         }
-        let plugin_roots = match file.plugin_roots {
-            Some(Folders::One(folder)) => vec![folder],
-            Some(Folders::Many(folders)) => folders,
-            None => Vec::new(),
-        };
-        let SpecFile { checkpoint, on_error, retry, .. } = file;
-        Self { source, transforms, emitters, checkpoint, on_error, retry, plugin_roots }
+        Self {
+            source,
+            documents: is_documents.then(|| documents(value, &file, mistakes)),
+            transforms: mistakes.list(value, "transforms"),
+            emitters: mistakes.by_id(value, "emitters"),
+            checkpoint: file.checkpoint,
+            on_error: file.on_error,
+            retry: file.retry,
+            plugin_roots: match file.plugin_roots {
+                Some(Folders::One(folder)) => vec![folder],
+                Some(Folders::Many(folders)) => folders,
+                None => Vec::new(),
+            },
+        }
+    }
+}
+
+fn documents(value: &Value, file: &SpecFile, mistakes: &mut Mistakes) -> DocumentSpec {
+    let mut filters = Vec::new();
+    for filter in mistakes.list(value, "metadata-filters") {
+        match MetadataFilter::parse(&filter.name, &filter.options) {
+            Ok(parsed) => filters.push(parsed),
+            Err(error) => mistakes.note_error(&filter, &error),
+        }
+    }
+    if file.pipes.memory_bytes().is_none() {
+        mistakes.note("/pipes/forkedJvmArgs", "write the memory limit as in `-Xmx512m` or `-Xmx4g`");
+    }
+    if file.parse_context.unpack_config.zip_embedded_files {
+        mistakes.note("/parse-context/unpack-config/zipEmbeddedFiles", "`zipEmbeddedFiles` is not implemented");
+    }
+    let reporters = value["pipes-reporters"].as_object().into_iter().flatten();
+    DocumentSpec {
+        fetchers: mistakes.by_id(value, "fetchers"),
+        parsers: mistakes.list(value, "parsers"),
+        reporters: reporters.map(|(name, options)| named(name, options, "/pipes-reporters")).collect(),
+        settings: DocumentSettings {
+            pipes: file.pipes.clone(),
+            handler: file.content_handler_factory.basic_content_handler_factory.clone(),
+            context: file.parse_context.clone(),
+            filters,
+        },
+    }
+}
+
+/// Takes out, and names once, what only Tika's JVM would act on.
+fn without_jvm_keys(value: &Value, mistakes: &mut Mistakes) -> Value {
+    let (mut value, mut idle) = (value.clone(), Vec::new());
+    let mut take = |object: Option<&mut Value>, key: &str| {
+        let taken = object?.as_object_mut()?.shift_remove(key)?;
+        idle.push(key.to_owned());
+        Some(taken)
+    };
+    tika::KEYS_WITHOUT_EFFECT.iter().for_each(|key| _ = take(Some(&mut value), key));
+    tika::PIPES_WITHOUT_EFFECT.iter().for_each(|key| _ = take(value.get_mut("pipes"), key));
+    for key in tika::KEYS_NOT_IMPLEMENTED {
+        if take(Some(&mut value), key).is_some_and(|setting| !names_only_defaults(&setting)) {
+            mistakes.note(&format!("/{key}"), format!("`{key}` would change the result, and is not implemented"));
+        }
+    }
+    let jvm_arguments = value["pipes"]["forkedJvmArgs"].as_array().into_iter().flatten().filter_map(Value::as_str);
+    idle.extend(
+        jvm_arguments
+            .filter(|argument| !argument.starts_with("-Xmx"))
+            .take(1)
+            .map(|_| "forkedJvmArgs` other than `-Xmx".into()),
+    );
+    if !idle.is_empty() {
+        log::warn!("these concern only Tika's own processes, and have no effect: `{}`", idle.join("`, `"));
+    }
+    value
+}
+
+fn names_only_defaults(setting: &Value) -> bool {
+    match setting {
+        Value::String(name) => name.starts_with("default-"),
+        Value::Array(items) => items.iter().all(names_only_defaults),
+        Value::Object(fields) => {
+            fields.iter().all(|(name, options)| name.starts_with("default-") && *options == Value::Object(Map::new()))
+        }
+        other => other.is_null(),
     }
 }
 
 /// Parses each key alone, so that a mistake in one leaves the others for the checks that follow.
-fn settings(value: &Value, mistakes: &mut Vec<Mistake>) -> SpecFile {
+fn settings(value: &Value, mistakes: &mut Mistakes) -> SpecFile {
     let Some(keys) = value.as_object() else {
-        mistakes.push(Mistake { pointer: String::new(), message: "a spec is a JSON object".into() });
+        mistakes.note("", "a spec is a JSON object");
         return SpecFile::default();
     };
     options::parse(value).unwrap_or_else(|error| {
-        mistakes.extend_from_slice(error.mistakes());
+        mistakes.0.extend_from_slice(error.mistakes());
         let alone = |key: &String, value: &Value| Value::Object(Map::from_iter([(key.clone(), value.clone())]));
         let sound = keys.iter().filter(|(key, value)| options::parse::<SpecFile>(&alone(key, value)).is_ok());
         options::parse(&sound.map(|(key, value)| (key.clone(), value.clone())).collect()).unwrap_or_default()

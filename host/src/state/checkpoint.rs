@@ -31,6 +31,8 @@ const FORMAT: Format = Format {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
     Source,
+    /// Which documents finished ahead of the iterator's position, and which are to be retried.
+    Documents,
     /// By its place among the stateful transforms.
     Transform(usize),
     Emitter(String),
@@ -40,6 +42,7 @@ impl Part {
     fn name(&self) -> String {
         match self {
             Self::Source => "source".into(),
+            Self::Documents => "documents".into(),
             Self::Transform(index) => format!("transform/{index}"),
             Self::Emitter(id) => format!("emitter/{id}"),
         }

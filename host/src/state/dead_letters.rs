@@ -121,6 +121,7 @@ fn stored_letter(row: &Row) -> rusqlite::Result<StoredLetter> {
     let stage = match (row.get("transform")?, row.get("emitter")?) {
         (Some(index), _) => Stage::Transform(index),
         (_, Some(id)) => Stage::Emitter(id),
+        _ if row.get::<_, String>("stage")? == Stage::Document.name() => Stage::Document,
         _ => Stage::Source,
     };
     let letter = Letter {
@@ -150,6 +151,8 @@ pub struct QueueWriter {
     letter_bytes: usize,
     removals: Vec<i64>,
     anything_staged: bool,
+    /// This writer's epochs up to this one, and all other writers, belong to earlier passes over the input.
+    superseded: Option<u64>,
 }
 
 impl QueueWriter {
@@ -176,7 +179,26 @@ impl QueueWriter {
             Ok(())
         })?;
         let (letters, removals, epoch) = (Vec::new(), Vec::new(), progress.epoch + 1);
-        Ok(Self { queue, writer, origin, epoch, letters, letter_bytes: 0, removals, anything_staged: false })
+        Ok(Self {
+            queue,
+            writer,
+            origin,
+            epoch,
+            letters,
+            letter_bytes: 0,
+            removals,
+            anything_staged: false,
+            superseded: None,
+        })
+    }
+
+    /// From now on, a letter takes the place of the same one from an earlier pass. Gives how many such passes left.
+    pub fn supersede_through(&mut self, top_epoch: u64) -> Result<u64> {
+        let query = "SELECT count(*) FROM letters WHERE origin = ?1 AND (writer <> ?2 OR epoch <= ?3)";
+        let values = params![self.origin, self.writer, top_epoch];
+        let earlier = self.queue.read(|connection| connection.query_row(query, values, |row| row.get(0)))?;
+        self.superseded = (earlier > 0).then_some(top_epoch);
+        Ok(earlier)
     }
 
     pub fn add(&mut self, letters: Vec<Letter>, removals: Vec<i64>) -> Result<()> {
@@ -189,6 +211,13 @@ impl QueueWriter {
     /// Ends the epoch: all that was added is durable, but not yet seen.
     pub fn prepare(&mut self) -> Result<()> {
         self.stage()?;
+        if let Some(top_epoch) = self.superseded.filter(|_| self.anything_staged) {
+            let query = "INSERT INTO staged_removals SELECT ?2, ?4, id FROM letters
+                 WHERE origin = ?1 AND (writer <> ?2 OR epoch <= ?3) AND (stage, coalesce(position, ''), payload) IN
+                     (SELECT stage, coalesce(position, ''), payload FROM staged WHERE writer = ?2)";
+            let values = params![self.origin, self.writer, top_epoch, self.epoch];
+            self.queue.write(|transaction| transaction.execute(query, values).map(drop))?;
+        }
         self.epoch += 1;
         Ok(())
     }

@@ -8,6 +8,8 @@ use serde::Serialize;
 #[derive(Debug, Clone, PartialEq)]
 pub enum Stage {
     Source,
+    /// Fetching and parsing. The payload is the tuple.
+    Document,
     /// By its place in the spec, from 0.
     Transform(usize),
     /// By its id.
@@ -18,6 +20,7 @@ impl Stage {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Source => "source",
+            Self::Document => "document",
             Self::Transform(_) => "transform",
             Self::Emitter(_) => "emitter",
         }
@@ -35,7 +38,7 @@ impl Stage {
 impl std::fmt::Display for Stage {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Source => f.write_str("source"),
+            Self::Source | Self::Document => f.write_str(self.name()),
             Self::Transform(index) => write!(f, "transform {}", index + 1),
             Self::Emitter(id) => write!(f, "emitter `{id}`"),
         }

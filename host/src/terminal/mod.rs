@@ -3,25 +3,42 @@
 mod secrets;
 
 use std::{
-    collections::HashSet,
+    collections::HashMap,
     io::{self, Write},
-    sync::LazyLock,
+    sync::{
+        LazyLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::{Duration, Instant},
 };
 
 use indicatif::ProgressBar;
 use log::{Level, LevelFilter};
 use parking_lot::Mutex;
-use pipeyard_plugin::{Error, ErrorKind, Result};
+use pipeyard_plugin::{Error, ErrorKind, Result, raw::current_component};
 pub use secrets::{learn_secrets, redact};
 
+/// Starts the log target of a plugin's line. The component's name follows.
+pub const COMPONENT_TARGET: &str = "component ";
 const REMEMBERED_LINES: usize = 1000;
+const REPEAT_AFTER: Duration = Duration::from_secs(60);
 
+static JSON_LOG: AtomicBool = AtomicBool::new(false);
 static BAR: Mutex<Option<ProgressBar>> = Mutex::new(None);
 
 pub fn start_log(quiet: bool) {
     // Fails only if this was done before.
     let _ = log::set_logger(&Stderr);
     log::set_max_level(if quiet { LevelFilter::Warn } else { LevelFilter::Info });
+}
+
+/// Log lines become JSON objects.
+pub fn set_json_log(json: bool) {
+    JSON_LOG.store(json, Relaxed);
+}
+
+pub fn is_json_log() -> bool {
+    JSON_LOG.load(Relaxed)
 }
 
 /// While a bar is set, log lines are printed above it.
@@ -60,24 +77,35 @@ impl log::Log for Stderr {
     }
 
     fn log(&self, record: &log::Record) {
-        static SAID: LazyLock<Mutex<HashSet<String>>> = LazyLock::new(Mutex::default);
-        let label = match record.level() {
-            Level::Error => "error: ",
-            Level::Warn => "warning: ",
-            _ => "",
-        };
+        static SAID: LazyLock<Mutex<HashMap<String, Instant>>> = LazyLock::new(Mutex::default);
+        let is_from_linked_plugin = !record.target().starts_with("pipeyard::");
+        let component = record.target().strip_prefix(COMPONENT_TARGET).map(String::from);
+        let component = component.or_else(|| current_component().filter(|_| is_from_linked_plugin));
         let text = redact(&record.args().to_string());
-        let line = format!("{label}{}\n", text.lines().map(printable).collect::<Vec<_>>().join("\n"));
         // A second pass over the input would repeat its remarks.
         let mut said = SAID.lock();
         if said.len() >= REMEMBERED_LINES {
             said.clear();
         }
-        if said.insert(line.clone()) {
-            // With stderr gone there is nobody left to tell.
-            let write = || drop(io::stderr().write_all(line.as_bytes()));
-            BAR.lock().as_ref().map_or_else(write, |bar| bar.suspend(write));
+        if said.get(&text).is_some_and(|before| before.elapsed() < REPEAT_AFTER) {
+            return;
         }
+        said.insert(text.clone(), Instant::now());
+        let line = if is_json_log() {
+            let (time, level) = (format!("{:.3}", jiff::Timestamp::now()), record.level().as_str().to_lowercase());
+            serde_json::json!({"time": time, "level": level, "component": component, "message": text}).to_string()
+        } else {
+            let label = match record.level() {
+                Level::Error => "error: ",
+                Level::Warn => "warning: ",
+                _ => "",
+            };
+            let component = component.map(|name| format!("{name}: ")).unwrap_or_default();
+            format!("{label}{component}{}", text.lines().map(printable).collect::<Vec<_>>().join("\n"))
+        };
+        // With stderr gone there is nobody left to tell.
+        let write = || drop(io::stderr().write_all(format!("{line}\n").as_bytes()));
+        BAR.lock().as_ref().map_or_else(write, |bar| bar.suspend(write));
     }
 
     fn flush(&self) {}

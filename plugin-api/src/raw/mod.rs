@@ -17,7 +17,7 @@ pub(crate) use emitter::ErasedEmitter;
 pub(crate) use source::ErasedSource;
 pub(crate) use transform::{ErasedStateful, ErasedTransform};
 
-pub use crate::wire::install_panic_hook;
+pub use crate::wire::{current_component, install_panic_hook};
 use crate::{Error, Result};
 
 fn opened<T>(slot: Option<T>) -> Result<T> {

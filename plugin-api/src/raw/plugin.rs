@@ -8,7 +8,7 @@ use super::{EmitterHandle, SourceHandle, TransformHandle};
 use crate::{
     Definition, Error, FormatHandle, Host, Implied, ParserHandle, Plugin, Result, StoreHandle,
     documents::FetcherHandle,
-    wire::{Remote, install_panic_hook, interface, with_label},
+    wire::{Remote, current_component, install_panic_hook, interface, with_label},
 };
 
 interface! {
@@ -39,6 +39,7 @@ pub struct LogLine {
     /// From 1 for an error to 3 for a remark.
     pub level: usize,
     pub text: String,
+    pub component: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -137,8 +138,10 @@ impl log::Log for Forward {
     }
 
     fn log(&self, record: &log::Record) {
+        // A thread of the plugin's own is in no component's call.
+        let component = current_component().or_else(|| record.target().split("::").next().map(Into::into));
         // A line that the host cannot take has nowhere else to go.
-        let _ = self.0.log(&LogLine { level: record.level() as usize, text: record.args().to_string() });
+        let _ = self.0.log(&LogLine { level: record.level() as usize, text: record.args().to_string(), component });
     }
 
     fn flush(&self) {}
@@ -155,13 +158,13 @@ impl Lazy {
         let plugin = self.plugin.get_or_init(self.make);
         let found = plugin.components.iter().find(|definition| definition.info.name == name);
         let definition = found.ok_or_else(|| Error::new(format!("the plugin `{}` has no `{name}`", plugin.name)))?;
-        with_label(format!("`{name}` of the plugin `{}`", plugin.name), || work(definition))
+        with_label(Some(name), format!("`{name}` of the plugin `{}`", plugin.name), || work(definition))
     }
 }
 
 impl RawPlugin for Lazy {
     fn manifest(&self) -> Result<Manifest> {
-        let plugin = with_label("the plugin".into(), || Ok(self.plugin.get_or_init(self.make)))?;
+        let plugin = with_label(None, "the plugin".into(), || Ok(self.plugin.get_or_init(self.make)))?;
         let components = plugin.components.iter().map(|definition| definition.info.clone()).collect();
         Ok(Manifest { name: plugin.name.into(), version: plugin.version.into(), components })
     }

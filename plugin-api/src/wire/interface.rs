@@ -1,5 +1,5 @@
 /// Declares both ends of one kind of object: the trait that its owner implements, and the handle that anyone calls.
-/// Arguments cross as the fields of a JSON object, so their names are part of the ABI. `= value` after a
+/// Arguments cross as the fields of a JSON object, so their names are part of the ABI. `= result` after a
 /// method makes it optional.
 macro_rules! interface {
     (@method $(#[$doc:meta])* $method:ident($($arg:ident: $type:ty),*) -> $result:ty) => {
@@ -8,7 +8,7 @@ macro_rules! interface {
     (@method $(#[$doc:meta])* $method:ident($($arg:ident: $type:ty),*) -> $result:ty = $default:expr) => {
         $(#[$doc])* fn $method(&self $(, $arg: &$type)*) -> $crate::Result<$result> {
             let _ = ($($arg,)*);
-            Ok($default)
+            $default
         }
     };
     (

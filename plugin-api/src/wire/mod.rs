@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 pub(crate) use interface::interface;
 pub use panic::install_panic_hook;
+pub use serve::current_component;
 pub(crate) use serve::{Serve, answer, serve, with_label};
 
 use crate::{Error, ErrorKind, Result};

@@ -22,6 +22,7 @@ pub(crate) trait Serve: Send + Sync + 'static {
 
 /// One instance of a component. The objects that it hands out share this, so a panic in any poisons them all.
 struct Instance {
+    component: Option<String>,
     label: String,
     poison: OnceLock<Error>,
 }
@@ -36,8 +37,13 @@ struct Served<T> {
 }
 
 /// Runs `work` as a new instance: `label` names it if it, or an object made meanwhile, panics.
-pub(crate) fn with_label<R>(label: String, work: impl FnOnce() -> Result<R>) -> Result<R> {
-    guarded(Some(&Arc::new(Instance { label, poison: OnceLock::new() })), work)?
+pub(crate) fn with_label<R>(component: Option<&str>, label: String, work: impl FnOnce() -> Result<R>) -> Result<R> {
+    guarded(Some(&Arc::new(Instance { component: component.map(Into::into), label, poison: OnceLock::new() })), work)?
+}
+
+/// The component of this library whose call the thread is in, if any.
+pub fn current_component() -> Option<String> {
+    CURRENT.try_with(|current| current.borrow().as_ref()?.component.clone()).ok().flatten()
 }
 
 fn guarded<R>(instance: Option<&Arc<Instance>>, work: impl FnOnce() -> R) -> Result<R> {

@@ -1,0 +1,25 @@
+//! Packs the SDK's source into the program, for `plugins new`: the SDK is on no registry.
+
+use std::{env, fmt::Write, fs, io, path::Path};
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let (sdk, mut files) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../plugin-api"), Vec::new());
+    for part in ["Cargo.toml", "src", "abi/Cargo.toml", "abi/src"] {
+        println!("cargo::rerun-if-changed={}", sdk.join(part).display());
+        collect(&sdk, part.into(), &mut files)?;
+    }
+    files.sort();
+    let mut code = String::from("&[");
+    files.iter().try_for_each(|name| write!(code, "({name:?}, include_str!({:?})),", sdk.join(name)))?;
+    Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("sdk_files.rs"), code + "]")?)
+}
+
+fn collect(root: &Path, name: String, files: &mut Vec<String>) -> io::Result<()> {
+    if root.join(&name).is_file() {
+        files.push(name);
+        return Ok(());
+    }
+    root.join(&name)
+        .read_dir()?
+        .try_for_each(|item| collect(root, format!("{name}/{}", item?.file_name().display()), files))
+}
