@@ -1,6 +1,7 @@
-//! HTTP as a Pipeyard source, emitter and store.
+//! HTTP as a Pipeyard source, emitter, store and document fetcher.
 
 mod emitter;
+mod fetcher;
 mod source;
 mod store;
 
@@ -18,6 +19,7 @@ export_plugin!(
         Definition::source::<source::HttpSource>().for_schemes(SCHEMES, imply),
         Definition::emitter::<emitter::HttpEmitter>().for_schemes(SCHEMES, imply),
         Definition::store::<store::HttpStore>(),
+        Definition::fetcher::<fetcher::HttpFetcher>(),
     ]
 );
 

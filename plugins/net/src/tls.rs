@@ -1,7 +1,7 @@
 use std::{
     io,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
 use pipeyard_plugin::{Context, Error, Result};
@@ -12,6 +12,8 @@ use rustls::{
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
+
+static SYSTEM_ROOTS: LazyLock<Vec<CertificateDer>> = LazyLock::new(|| rustls_native_certs::load_native_certs().certs);
 
 /// Certificates for TLS.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -58,7 +60,7 @@ impl TlsOptions {
                     roots.add(certificate).context(|| format!("cannot trust a certificate in {}", file.display()))?;
                 }
             }
-            None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
+            None => _ = roots.add_parsable_certificates(SYSTEM_ROOTS.iter().cloned()),
         }
         Ok(roots)
     }

@@ -1,6 +1,6 @@
 //! Files on a web server, read by ranges where it allows that and through a temporary file where it does not.
 
-mod ranged;
+pub mod ranged;
 mod spool;
 
 use std::{
@@ -9,10 +9,8 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use pipeyard_net::http::{Client, HttpOptions, Method, Request, Response, Url, header, parse_url, shown};
-use pipeyard_plugin::{
-    Claim, Component, Entry, Error, Host, ReaderHandle, Result, StagingHandle, Store, StoreComponent, StorePlan,
-};
+use pipeyard_net::http::{Client, HttpOptions, Manner, Method, Request, Response, Url, header, parse_url, shown};
+use pipeyard_plugin::{Component, Entry, Error, Host, ReaderHandle, Result, Store, StoreComponent, StorePlan};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -74,7 +72,8 @@ impl HttpStore {
         if clients.len() == KEPT_CLIENTS {
             clients.clear();
         }
-        let client = Arc::new(Client::verbatim(url, &self.options, &self.host)?);
+        let manner = Manner { inflates: false, ..Manner::default() };
+        let client = Arc::new(Client::with_manner(url, &self.options, manner, &self.host)?);
         clients.insert(key.into(), client.clone());
         Ok(client)
     }
@@ -141,18 +140,6 @@ impl Store for HttpStore {
             _ => Err(replaced()),
         }
     }
-
-    fn stage(&self, _: &Claim) -> Result<StagingHandle> {
-        Err(read_only())
-    }
-
-    fn delete(&self, _: &str) -> Result<()> {
-        Err(read_only())
-    }
-}
-
-fn read_only() -> Error {
-    Error::new("files on a web server can only be read; `http-emitter` sends records to one")
 }
 
 fn replaced() -> Error {

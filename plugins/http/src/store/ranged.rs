@@ -42,7 +42,7 @@ pub fn request(url: &Url, range: Range<u64>) -> Result<Request> {
 }
 
 /// Where the body starts in the file, and the file's size.
-fn content_range(response: &Response) -> Option<(u64, u64)> {
+pub fn content_range(response: &Response) -> Option<(u64, u64)> {
     let (range, size) = response.header(header::CONTENT_RANGE)?.strip_prefix("bytes ")?.split_once('/')?;
     Some((range.split_once('-')?.0.trim().parse().ok()?, size.parse().ok()?))
 }

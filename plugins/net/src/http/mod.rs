@@ -22,7 +22,6 @@ pub use self::response::Response;
 use crate::{TlsOptions, is_tls_refusal};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const MOST_REDIRECTS: usize = 10;
 
 // A component takes these with `#[serde(flatten)]`.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -110,6 +109,24 @@ impl Request {
     }
 }
 
+/// What a component, rather than its user, decides about a [`Client`].
+#[derive(Debug, Clone)]
+pub struct Manner {
+    /// Ask for compressed responses, and inflate them. Reading by ranges needs them byte for byte.
+    pub inflates: bool,
+    pub most_redirects: usize,
+    /// A request fails for good after this many, even within the host's budget.
+    pub most_tries: u32,
+    /// In place of the one that the environment names.
+    pub proxy: Option<Url>,
+}
+
+impl Default for Manner {
+    fn default() -> Self {
+        Self { inflates: true, most_redirects: 10, most_tries: u32::MAX, proxy: None }
+    }
+}
+
 /// Talks to the origin of one URL, its home, and to whatever that links or redirects to.
 pub struct Client {
     inner: reqwest::Client,
@@ -117,22 +134,18 @@ pub struct Client {
     home: Url,
     /// The user's headers, and the user and password of the home URL.
     credentials: HeaderMap,
+    manner: Manner,
     spacing: Duration,
     next_turn: Mutex<Instant>,
 }
 
 impl Client {
-    /// Asks for compressed responses, and inflates them. It connects to nothing yet.
+    /// It connects to nothing yet.
     pub fn new(home: &Url, options: &HttpOptions, host: &Host) -> Result<Self> {
-        Self::build(reqwest::Client::builder(), home, options, host)
+        Self::with_manner(home, options, Manner::default(), host)
     }
 
-    /// Takes responses byte for byte, as reading by ranges needs.
-    pub fn verbatim(home: &Url, options: &HttpOptions, host: &Host) -> Result<Self> {
-        Self::build(reqwest::Client::builder().no_gzip(), home, options, host)
-    }
-
-    fn build(builder: reqwest::ClientBuilder, home: &Url, options: &HttpOptions, host: &Host) -> Result<Self> {
+    pub fn with_manner(home: &Url, options: &HttpOptions, manner: Manner, host: &Host) -> Result<Self> {
         let mut credentials = options.header_map()?;
         if !home.username().is_empty() || home.password().is_some() {
             let pair = format!("{}:{}", home.username(), home.password().unwrap_or_default());
@@ -143,6 +156,10 @@ impl Client {
         }
         let mut tls = options.tls.client_config()?;
         tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        let mut builder = reqwest::Client::builder().gzip(manner.inflates);
+        if let Some(proxy) = &manner.proxy {
+            builder = builder.proxy(reqwest::Proxy::all(proxy.clone())?);
+        }
         let inner = builder
             .tls_backend_preconfigured(tls)
             .user_agent(concat!("pipeyard/", env!("CARGO_PKG_VERSION")))
@@ -152,7 +169,7 @@ impl Client {
             .build()?;
         let spacing = Duration::try_from_secs_f64(options.requests_per_second.map_or(0.0, f64::recip))?;
         let next_turn = Mutex::new(Instant::now());
-        Ok(Self { inner, host: host.clone(), home: home.clone(), credentials, spacing, next_turn })
+        Ok(Self { inner, host: host.clone(), home: home.clone(), credentials, manner, spacing, next_turn })
     }
 
     /// Checks that something answers at the home URL, with an `OPTIONS` request, which changes nothing.
@@ -179,6 +196,9 @@ impl Client {
             match outcome {
                 Err(error) if error.kind() == ErrorKind::Transient => {
                     failures += 1;
+                    if failures >= self.manner.most_tries {
+                        return Err(Error::new(error));
+                    }
                     let lasted = began.get_or_insert_with(Instant::now).elapsed();
                     self.host.back_off(&Outage { cause: error.to_string(), failures, lasted, wait })?;
                 }
@@ -194,8 +214,10 @@ impl Client {
 
     fn follow(&self, request: &Request) -> Result<Response> {
         let mut url = request.url.clone();
-        for _ in 0..=MOST_REDIRECTS {
-            let response = self.send(request, url)?;
+        let most = self.manner.most_redirects;
+        for redirects in 0..=most {
+            let mut response = self.send(request, url)?;
+            response.redirects = redirects;
             let status = response.status().as_u16();
             let Some(location) = response.header(LOCATION).filter(|_| matches!(status, 301..=303 | 307 | 308)) else {
                 return Ok(response);
@@ -209,7 +231,7 @@ impl Client {
                 )));
             }
         }
-        Err(Error::new(format!("{} redirects more than {MOST_REDIRECTS} times", shown(&request.url))))
+        Err(Error::new(format!("{} redirects more than {most} times", shown(&request.url))))
     }
 
     fn send(&self, request: &Request, mut url: Url) -> Result<Response> {

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use bytes::Bytes;
 use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
@@ -17,11 +17,13 @@ const EXCERPT_BYTES: usize = 2000;
 pub struct Response {
     inner: reqwest::Response,
     host: Host,
+    /// How many were followed on the way here.
+    pub redirects: usize,
 }
 
 impl Response {
     pub(super) fn new(inner: reqwest::Response, host: Host) -> Self {
-        Self { inner, host }
+        Self { inner, host, redirects: 0 }
     }
 
     pub fn status(&self) -> StatusCode {
@@ -31,6 +33,10 @@ impl Response {
     /// Where the answer came from, after any redirects.
     pub fn url(&self) -> &Url {
         self.inner.url()
+    }
+
+    pub fn peer(&self) -> Option<SocketAddr> {
+        self.inner.remote_addr()
     }
 
     pub fn headers(&self) -> &HeaderMap {

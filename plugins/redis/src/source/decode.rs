@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray, builder::{ArrayBuilder, BinaryBuilder}};
+use arrow_array::{
+    ArrayRef, RecordBatch, RecordBatchOptions, StringArray,
+    builder::{ArrayBuilder, BinaryBuilder},
+};
 use arrow_schema::{DataType, Field, Schema};
 use pipeyard_codec::scalar::{ScalarColumn, excerpt, is_json, type_name};
 use pipeyard_plugin::{Records, Reject, Result};
