@@ -1,0 +1,229 @@
+//! From DataFusion's logical expressions to [`Node`]s.
+
+use std::sync::Arc;
+
+use datafusion_common::{
+    Column, DFSchema, Result, ScalarValue,
+    arrow::{
+        compute::can_cast_types,
+        datatypes::{DataType, Field, Schema},
+    },
+    plan_err,
+    tree_node::{Transformed, TreeNode, TreeNodeRewriter},
+};
+use datafusion_expr::{
+    Between, BinaryExpr, Case, Cast, Expr, ExprSchemable, Operator, Volatility,
+    execution_props::ExecutionProps,
+    expr::{Alias, ScalarFunction},
+    lit,
+    physical_planning_context::PhysicalPlanningContext,
+    simplify::{ExprSimplifyResult, SimplifyContext},
+};
+use datafusion_optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+use datafusion_physical_expr::{PhysicalExpr, create_physical_expr, expressions};
+use pipeyard_codec::scalar::{excerpt, is_json, type_name};
+
+use super::{
+    Branch, Node, Rows,
+    kernel::{Kernel, Operation},
+    shown,
+};
+use crate::language::{Accessor, is_accessor, plain_name};
+
+/// Functions that only stand for another expression.
+const SHORTHANDS: [&str; 5] = ["nvl2", "arrow_cast", "arrow_try_cast", "cast_to_type", "try_cast_to_type"];
+const CLOCKS: [&str; 3] = ["now", "current_date", "current_time"];
+/// Functions whose arguments need not be of one type.
+const CONTAINERS: [&str; 2] = ["struct", "named_struct"];
+
+/// A condition, for WHERE or a rule.
+pub fn compile_condition(condition: Expr, schema: &DFSchema) -> Result<Node> {
+    let condition = coerce(unquoted(condition, schema)?, schema)?;
+    match condition.get_type(schema)? {
+        DataType::Boolean | DataType::Null => lower_as(&condition, &DataType::Boolean, schema),
+        _ => plan_err!("`{}` is not a condition: it is neither true nor false", text_of(&condition)),
+    }
+}
+
+/// Makes the types of operands agree.
+pub fn coerce(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let mut rewriter = TypeCoercionRewriter::new(schema);
+    Ok(expr.transform_up(|expr| rewriter.f_up(keep_exact(expr, schema)?).map(|expr| Transformed::yes(expr.data)))?.data)
+}
+
+fn cast(expr: Expr, to: DataType) -> Expr {
+    Expr::Cast(Cast::new(Box::new(expr), to))
+}
+
+pub fn unquoted(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    Ok(if is_json(&expr.to_field(schema)?.1) { Accessor::Text.call(vec![expr]) } else { expr })
+}
+
+/// Settles, before DataFusion's own coercion, the cases in which that would lose digits or misread JSON.
+fn keep_exact(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    match &expr {
+        Expr::Alias(_) => return Ok(expr),
+        _ if is_accessor(&expr) => return Ok(expr),
+        // These would pass an integer through a float.
+        Expr::ScalarFunction(ScalarFunction { func, args })
+            if ["round", "floor", "ceil", "trunc"].contains(&func.name())
+                && args.len() == 1
+                && args[0].get_type(schema)?.is_integer() =>
+        {
+            return Ok(args[0].clone());
+        }
+        _ => {}
+    }
+    // A decimal cannot hold every float, nor the digits of most quotients.
+    let mut is_approximate = matches!(expr, Expr::BinaryExpr(BinaryExpr { op: Operator::Divide, .. }));
+    let is_container = matches!(&expr, Expr::ScalarFunction(call) if CONTAINERS.contains(&call.name()));
+    let expr = expr.map_children(|operand| {
+        is_approximate |= !is_container && operand.get_type(schema)?.is_floating();
+        unquoted(operand, schema).map(Transformed::yes)
+    })?;
+    let expr = expr.data.map_children(|operand| {
+        let converts = is_approximate && operand.get_type(schema)?.is_decimal();
+        Ok(Transformed::yes(if converts { cast(operand, DataType::Float64) } else { operand }))
+    })?;
+    Ok(expr.data)
+}
+
+/// `expr` must have been through [`coerce`].
+pub fn lower(expr: &Expr, schema: &DFSchema) -> Result<Node> {
+    let data_type = expr.get_type(schema)?;
+    let branch = |condition: Option<&Expr>, value: &Expr| {
+        let condition = condition.map(|condition| lower_as(condition, &DataType::Boolean, schema)).transpose()?;
+        Ok(Branch { condition, value: lower_as(value, &data_type, schema)? })
+    };
+    match expr {
+        Expr::Alias(alias) => lower(&alias.expr, schema),
+        Expr::Column(column) => Ok(Node::Column(schema.index_of_column(column)?)),
+        Expr::Literal(value, _) => Ok(Node::Literal(value.clone())),
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => Ok(Node::Logic {
+            decisive: *op == Operator::Or,
+            left: Box::new(lower_as(left, &DataType::Boolean, schema)?),
+            right: Box::new(lower_as(right, &DataType::Boolean, schema)?),
+        }),
+        Expr::BinaryExpr(BinaryExpr { op: Operator::BitwiseShiftLeft, .. }) => {
+            plan_err!("`<<` would drop bits unseen: multiply by a power of 2")
+        }
+        Expr::Between(Between { expr, negated, low, high }) => {
+            let inside = expr.clone().gt_eq((**low).clone()).and(expr.clone().lt_eq((**high).clone()));
+            lower(&if *negated { !inside } else { inside }, schema)
+        }
+        // Negation wraps, and subtraction can be checked.
+        Expr::Negative(operand) if data_type.is_integer() => {
+            lower(&(lit(ScalarValue::new_zero(&data_type)?) - (**operand).clone()), schema)
+        }
+        Expr::Case(Case { expr: subject, when_then_expr, else_expr }) => {
+            let when = |(when, then): &(Box<Expr>, Box<Expr>)| match subject {
+                Some(subject) => branch(Some(&(**subject).clone().eq((**when).clone())), then),
+                None => branch(Some(when), then),
+            };
+            let branches = when_then_expr.iter().map(when).chain(else_expr.iter().map(|value| branch(None, value)));
+            Ok(Node::Choice(branches.collect::<Result<_>>()?, data_type.clone()))
+        }
+        Expr::ScalarFunction(call) if ["coalesce", "nvl"].contains(&call.name()) => {
+            let branches = call.args.iter().map(|value| branch(None, value));
+            Ok(Node::Choice(branches.collect::<Result<_>>()?, data_type.clone()))
+        }
+        Expr::ScalarFunction(call) if CLOCKS.contains(&call.name()) => Ok(Node::Clock(call.func.clone())),
+        Expr::ScalarFunction(call) if SHORTHANDS.contains(&call.name()) => {
+            let context = SimplifyContext::builder().with_schema(Arc::new(schema.clone())).build();
+            match call.func.simplify(call.args.clone(), &context)? {
+                ExprSimplifyResult::Simplified(meaning) => lower_as(&meaning, &data_type, schema),
+                ExprSimplifyResult::Original(_) => kernel(expr, data_type, schema),
+            }
+        }
+        _ => kernel(expr, data_type, schema),
+    }
+}
+
+fn lower_as(expr: &Expr, data_type: &DataType, schema: &DFSchema) -> Result<Node> {
+    match expr.get_type(schema)? == *data_type {
+        true => lower(expr, schema),
+        false => lower(&cast(expr.clone(), data_type.clone()), schema),
+    }
+}
+
+/// The top operation of `expr`, over operands that are computed apart.
+fn kernel(expr: &Expr, data_type: DataType, schema: &DFSchema) -> Result<Node> {
+    let is_cast = matches!(expr, Expr::Cast(_) | Expr::TryCast(_));
+    let (mut nodes, mut fields, mut named) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut is_constant, mut stays_finite) = (true, data_type.is_floating());
+    let shallow = expr.clone().map_children(|operand| {
+        let (node, (_, field)) = (lower(&operand, schema)?, operand.to_field(schema)?);
+        stays_finite &= field.data_type().is_numeric();
+        match &node {
+            Node::Literal(value) if !is_cast => {
+                stays_finite &= !matches!(value, ScalarValue::Float64(Some(float)) if !float.is_finite());
+                return Ok(Transformed::yes(lit(value.clone())));
+            }
+            Node::Literal(_) => {}
+            _ => is_constant = false,
+        }
+        let field = Field::clone(&field).with_nullable(true);
+        named.push(field.clone().with_name(text_of(&operand)));
+        fields.push(field.with_name(nodes.len().to_string()));
+        nodes.push(node);
+        Ok(Transformed::yes(Expr::Column(Column::new_unqualified((nodes.len() - 1).to_string()))))
+    })?;
+    let text = match is_cast {
+        true => format!("cast({} as {})", text_of(expr), type_name(&Field::new("", data_type.clone(), true))),
+        false => text_of(expr),
+    };
+    let operation = operation(&shallow.data, Schema::new(fields), &data_type)?;
+    let kernel = Kernel { operation, arguments: Arc::new(Schema::new(named)), data_type, stays_finite, text };
+    let node = Node::Apply(Box::new(kernel), nodes);
+
+    let varies = matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Volatile);
+    if is_constant && !varies {
+        // A constant that fails stays as it is, since no row may ever reach it.
+        let value = node.evaluate(&Rows::all(&[], 1))?;
+        if value.faults.is_empty() {
+            return Ok(Node::Literal(ScalarValue::try_from_array(&value.array, 0)?));
+        }
+    }
+    Ok(node)
+}
+
+fn operation(shallow: &Expr, operands: Schema, data_type: &DataType) -> Result<Operation> {
+    let operands = DFSchema::try_from(operands)?;
+    let (properties, context) = (ExecutionProps::new(), PhysicalPlanningContext::default());
+    let physical = |expr: &Expr| create_physical_expr(expr, &operands, &properties, &context);
+    match shallow {
+        Expr::Cast(_) | Expr::TryCast(_) if !can_cast_types(operands.field(0).data_type(), data_type) => {
+            let to = type_name(&Field::new("", data_type.clone(), true));
+            plan_err!("{} cannot be cast to {to}", type_name(operands.field(0)))
+        }
+        Expr::Cast(_) => Ok(Operation::Cast),
+        Expr::TryCast(_) => Ok(Operation::TryCast),
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
+            let checked = expressions::BinaryExpr::new(physical(left)?, *op, physical(right)?);
+            let checked: Arc<dyn PhysicalExpr> = Arc::new(checked.with_fail_on_overflow(true));
+            let by_column = matches!(**right, Expr::Column(_)) && right.get_type(&operands)?.is_numeric();
+            let divides = by_column && matches!(op, Operator::Divide | Operator::Modulo);
+            Ok(if divides { Operation::Division(checked) } else { Operation::Function(checked) })
+        }
+        _ => physical(shallow).map(Operation::Function),
+    }
+}
+
+/// Close to what the user wrote. A column prints as its bare name, so literals are made into columns.
+fn text_of(expr: &Expr) -> String {
+    let plain = expr.clone().transform_up(|expr| {
+        let text = match expr {
+            Expr::Column(column) => plain_name(&column.name).into(),
+            // Most casts are the planner's own.
+            Expr::Cast(Cast { expr, .. }) | Expr::Alias(Alias { expr, .. }) => return Ok(Transformed::yes(*expr)),
+            Expr::ScalarFunction(mut call) if call.args.len() == 1 && call.func == Accessor::Text.function() => {
+                return Ok(Transformed::yes(call.args.remove(0)));
+            }
+            Expr::Literal(value, _) if value.data_type().is_string() => format!("'{value}'"),
+            Expr::Literal(value, _) => shown(&value.to_array()?, 0).trim_matches('`').into(),
+            other => return Ok(Transformed::no(other)),
+        };
+        Ok(Transformed::yes(Expr::Column(Column::new_unqualified(text))))
+    });
+    excerpt(plain.map_or_else(|_| expr.to_string(), |plain| plain.data.to_string()).as_bytes())
+}

@@ -1,0 +1,103 @@
+//! Session windows: spans of one key that overlap are one session.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::groups::{BATCH_ROWS, Columns, Groups, Store, absorb_totals, gather_totals};
+use crate::state::KeySet;
+
+#[derive(Clone, Copy)]
+struct Session {
+    key: u32,
+    start: i64,
+    end: i64,
+    /// Where its totals are.
+    slot: u32,
+    /// How many groups went into it.
+    weight: u64,
+}
+
+pub struct Sessions {
+    set: KeySet,
+    totals: Columns,
+    slots: u32,
+    /// By key and start.
+    open: BTreeMap<(u32, i64), Session>,
+    /// End, start and key.
+    endings: BTreeSet<(i64, i64, u32)>,
+}
+
+impl Sessions {
+    pub fn new(totals: Columns) -> Self {
+        Self { set: KeySet::default(), totals, slots: 0, open: BTreeMap::new(), endings: BTreeSet::new() }
+    }
+
+    fn take_overlapping(&mut self, new: &Session) -> Option<Session> {
+        let (_, &last) = self.open.range((new.key, i64::MIN)..(new.key, new.end)).next_back()?;
+        (last.end > new.start).then(|| {
+            self.open.remove(&(last.key, last.start));
+            self.endings.remove(&(last.end, last.start, last.key));
+            last
+        })
+    }
+
+    fn gather(&self, sessions: &[Session]) -> Groups {
+        let (keys, slots): (Vec<u32>, Vec<u32>) = sessions.iter().map(|session| (session.key, session.slot)).unzip();
+        let spans = sessions.iter().map(|session| (session.start, session.end)).collect();
+        Groups { keys: self.set.keys.gather(&keys), spans, totals: gather_totals(&self.totals, &slots) }
+    }
+}
+
+impl Store for Sessions {
+    fn absorb(&mut self, groups: &Groups) {
+        // Totals are moved afterwards, a column at a time.
+        let (mut targets, mut fusions) = (Vec::with_capacity(groups.len()), Vec::new());
+        for (key, &(start, end)) in self.set.number(&groups.keys).into_iter().zip(&groups.spans) {
+            let mut new = Session { key, start, end, slot: self.slots, weight: 0 };
+            while let Some(old) = self.take_overlapping(&new) {
+                // The lighter is moved, so that no row is moved often.
+                let (light, heavy) = if old.weight < new.weight { (old, new) } else { (new, old) };
+                fusions.extend((light.weight > 0).then_some((light.slot, heavy.slot)));
+                let (start, end) = (old.start.min(new.start), old.end.max(new.end));
+                new = Session { start, end, weight: old.weight + new.weight, ..heavy };
+            }
+            self.slots += u32::from(new.weight == 0);
+            targets.push(new.slot);
+            self.open.insert((key, new.start), Session { weight: new.weight + 1, ..new });
+            self.endings.insert((new.end, new.start, key));
+        }
+        let mut moved = BTreeMap::new();
+        for &(from, into) in fusions.iter().rev() {
+            moved.insert(from, *moved.get(&into).unwrap_or(&into));
+        }
+        // Older rows go first, so the groups are added where their sessions have ended up.
+        absorb_totals(&mut self.totals, &groups.totals, &[], self.slots as usize);
+        for (&from, &into) in &moved {
+            self.totals.iter_mut().for_each(|totals| totals.fuse(from, into));
+        }
+        targets.iter_mut().for_each(|target| *target = *moved.get(target).unwrap_or(target));
+        absorb_totals(&mut self.totals, &groups.totals, &targets, self.slots as usize);
+    }
+
+    fn close(&mut self, from: i64, to: i64, give: &mut dyn FnMut(Groups)) {
+        let mut closed = Vec::new();
+        while let Some(&(end, start, key)) = self.endings.first().filter(|(end, ..)| *end <= to) {
+            self.endings.pop_first();
+            closed.extend(self.open.remove(&(key, start)).filter(|_| end > from));
+        }
+        // The numbers of keys depend on when the store was last rebuilt, so they must not decide the order.
+        closed.sort_by_key(|session| (session.end, session.start, self.set.keys.get(session.key as usize)));
+        closed.chunks(BATCH_ROWS).for_each(|sessions| give(self.gather(sessions)));
+    }
+
+    fn last_end(&self) -> Option<i64> {
+        self.endings.last().map(|(end, ..)| *end)
+    }
+
+    fn export(&self) -> Groups {
+        self.gather(&self.open.values().copied().collect::<Vec<_>>())
+    }
+
+    fn is_sparse(&self) -> bool {
+        self.slots as usize > 2 * self.open.len()
+    }
+}
