@@ -1,1 +1,37 @@
-//! PostgreSQL as a Pipeyard source and emitter.
+//! PostgreSQL as a Pipeyard source and emitter, over binary COPY.
+
+mod binary;
+mod connection;
+mod emitter;
+mod source;
+mod sql;
+
+use pipeyard_plugin::{Definition, Error, ErrorKind, Implied, Result, export_plugin};
+use serde_json::{Value, json};
+
+// Chunks are large and short-lived, and the system allocator would fault their pages in again each time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const SCHEMES: [&str; 2] = ["postgresql", "postgres"];
+
+export_plugin!(
+    "postgres",
+    [
+        Definition::source::<source::PostgresSource>().for_schemes(&SCHEMES, implied_table),
+        Definition::emitter::<emitter::PostgresEmitter>().for_schemes(&SCHEMES, |implied| {
+            let mut options = implied_table(implied)?;
+            if implied.overwrite {
+                options["mode"] = "replace".into();
+            }
+            Ok(options)
+        }),
+    ]
+);
+
+fn implied_table(implied: &Implied) -> Result<Value> {
+    let mut url = implied.location.clone();
+    let table = connection::take_parameter(&mut url, "table")
+        .ok_or_else(|| Error::of(ErrorKind::Options, "name the table in the URL, with `?table=` and its name"))?;
+    Ok(json!({"url": url, "table": table}))
+}

@@ -1,0 +1,176 @@
+//! `postgres-source`: a task gathers the bytes of a COPY, and the host's threads decode them.
+
+mod chunks;
+mod cursor;
+mod decode;
+mod layout;
+mod relation;
+mod replay;
+mod snapshot;
+mod stream;
+mod tracker;
+
+use std::{sync::Arc, time::Duration};
+
+use pipeyard_plugin::{
+    Changes, Chunk, Component, Error, Host, Next, Reject, Result, Resume, RunFacts, Source, SourcePlan, SourceStart,
+    TYPES_KEY, Typing, runtime,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::sync::mpsc;
+
+use self::{
+    chunks::{Chunks, Types},
+    cursor::Follower,
+    relation::{Input, Relation},
+    stream::Parcel,
+};
+use crate::connection::{Address, ConnectionOptions, Session, Task};
+
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
+const WAITING_PARCELS: usize = 8;
+
+/// Reads a PostgreSQL table or query: whole, or only the rows that are new since the last checkpoint.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Options {
+    #[serde(flatten)]
+    connection: ConnectionOptions,
+    /// A table or view, as `name` or `schema.name`. Case matters. Put a name that has a dot in double quotes.
+    table: Option<String>,
+    /// One SELECT, in place of `table`.
+    query: Option<String>,
+    /// Columns whose values rise as rows are added or changed, such as `["updated_at"]`. Rows come in this order, and
+    /// a checkpoint or a poll goes on from the last. By default, the table's primary key.
+    #[serde(default)]
+    cursor: Vec<String>,
+    /// Keeps running, and looks for new rows this often.
+    #[schemars(range(min = 1))]
+    poll_interval_ms: Option<u64>,
+    /// What to do about a row that commits after rows with a greater `cursor` were read.
+    #[serde(default)]
+    late_commits: LateCommits,
+    /// Columns to read as PostgreSQL's own text, which holds any value.
+    #[serde(default)]
+    as_text: Vec<String>,
+    /// How many connections read a large table that has no `cursor` and no checkpoint. By default one a core, up to 4.
+    #[schemars(range(min = 1, max = 64))]
+    connections: Option<usize>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum LateCommits {
+    /// Keep the position behind open transactions, so that their rows are read once they commit.
+    #[default]
+    Catch,
+    /// Miss such a row. For a table with one writer at a time, or a standby, which cannot see open transactions.
+    Ignore,
+}
+
+pub struct PostgresSource {
+    host: Host,
+    address: Address,
+    chunks: Chunks,
+    /// `None` in a replay, and after the end.
+    reading: Option<(mpsc::Receiver<Parcel>, Task<Result<()>>)>,
+    /// For the first chunk.
+    first_changes: Changes,
+    as_text: Vec<String>,
+}
+
+impl Component for PostgresSource {
+    const NAME: &str = "postgres-source";
+    const EXAMPLE: &str = r#"{"url": "postgresql://app@localhost/shop", "table": "orders", "cursor": ["updated_at"]}"#;
+    type Options = Options;
+}
+
+impl Source for PostgresSource {
+    fn plan(options: &Options, facts: &RunFacts, _: &Host) -> Result<SourcePlan> {
+        let (address, input) = (Address::new(&options.connection)?, Input::new(options)?);
+        let has_order = options.table.is_some() || !options.cursor.is_empty();
+        let endless = options.poll_interval_ms.is_some();
+        if !has_order && (endless || facts.shard.is_some()) {
+            let purpose = if endless { "to find new rows by" } else { "to split its rows among shards by" };
+            return Err(Error::option("query", format!("a `query` needs a `cursor` {purpose}")));
+        }
+        let resumes = has_order && (facts.checkpointed || endless);
+        Ok(SourcePlan {
+            location: format!("{} {}", address.location(), input.label()),
+            endless,
+            rereadable: true,
+            infers_types: true,
+            resume: if resumes { Resume::Exact } else { Resume::Never },
+            resume_limit: (!has_order).then(|| "cannot resume a `query` that has no `cursor`".into()),
+            shards: true,
+            waits: true,
+            ..SourcePlan::default()
+        })
+    }
+
+    fn open(options: &Options, start: SourceStart, host: &Host) -> Result<Self> {
+        let saved: Option<Types> = start.state.get(TYPES_KEY)?;
+        let mut types = saved.clone().unwrap_or_default();
+        let mut source = Self {
+            host: host.clone(),
+            address: Address::new(&options.connection)?,
+            chunks: Chunks::new(start.typing == Typing::Widen),
+            reading: None,
+            first_changes: Changes::default(),
+            as_text: [&options.as_text[..], &types.as_text].concat(),
+        };
+        if start.replaying {
+            return Ok(source);
+        }
+        let facts = &start.facts;
+        let follows = Self::plan(options, facts, host)?.resume == Resume::Exact && !facts.preview;
+        let session = host.block_on(Session::open(&source.address))??;
+        let mut relation = host.block_on(Relation::describe(&session, options, &start, &source.as_text))??;
+        // A run that can start over looks for odd values only once it has met one.
+        if types.too_narrow || (saved.is_none() && start.typing != Typing::Widen) {
+            let odd = host.block_on(relation.find_odd_columns(&session, facts.preview))??;
+            types.as_text.extend(odd);
+        }
+        source.first_changes.set(TYPES_KEY, &Types { too_narrow: false, ..types })?;
+
+        let (sender, parcels) = mpsc::channel(WAITING_PARCELS);
+        let (address, relation) = (source.address.clone(), Arc::new(relation));
+        let task = if follows {
+            let follower = host.block_on(Follower::new(session, address, relation, options, &start.state))??;
+            runtime()?.spawn(follower.follow(sender))
+        } else {
+            let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
+            let connections = if facts.preview { 1 } else { options.connections.unwrap_or_else(cores) };
+            runtime()?.spawn(snapshot::read(session, address, relation, connections, sender))
+        };
+        source.reading = Some((parcels, Task(task)));
+        Ok(source)
+    }
+
+    fn next(&mut self) -> Result<Next> {
+        if self.chunks.widened() {
+            self.reading = None;
+        }
+        let Some((parcels, task)) = &mut self.reading else { return Ok(Next::End) };
+        match runtime()?.block_on(async { tokio::time::timeout(LONGEST_WAIT, parcels.recv()).await }) {
+            Ok(Some(parcel)) => {
+                let mut chunk = self.chunks.chunk(parcel);
+                chunk.changes.extend(std::mem::take(&mut self.first_changes));
+                Ok(Next::Chunk(chunk))
+            }
+            Ok(None) => {
+                let outcome = self.host.block_on(&mut task.0);
+                self.reading = None;
+                outcome???;
+                Ok(Next::End)
+            }
+            Err(_) => Ok(Next::Idle),
+        }
+    }
+
+    fn replay(&mut self, rejects: Vec<Reject>) -> Result<Chunk> {
+        let records = self.host.block_on(replay::decode_again(&self.address, rejects, &self.as_text))??;
+        Ok(Chunk::new(|| Ok(records.into())))
+    }
+}

@@ -1,0 +1,206 @@
+//! The table or query that is read, and the SQL that reads it.
+//!
+//! Its columns are renamed by position, to `s.c0` and so on, since a query's own names may repeat.
+
+use std::{collections::HashSet, sync::Arc};
+
+use pipeyard_plugin::{Context, Error, Result, Shard, SourceStart, options::suggest};
+
+use super::{
+    Options,
+    layout::{Column, Layout, Scalar},
+};
+use crate::{
+    connection::Session,
+    sql::{TableName, fingerprint, joined},
+};
+
+const PREVIEWED_ROWS: usize = 10_000;
+
+/// The primary key, unless the rows of inheriting tables may repeat it.
+const PRIMARY_KEY: &str = "
+    select attname::text
+    from pg_constraint, unnest(conkey) with ordinality as k (number, place), pg_attribute, pg_class c
+    where conrelid = $1::text::regclass and contype = 'p' and attrelid = conrelid and attnum = number
+        and c.oid = conrelid and (relkind = 'p' or not exists (select from pg_inherits where inhparent = c.oid))
+    order by place";
+
+pub enum Input {
+    Table(TableName),
+    Query(String),
+}
+
+impl Input {
+    pub fn new(options: &Options) -> Result<Self> {
+        match (&options.table, &options.query) {
+            (Some(table), None) => TableName::parse(table).map(Self::Table),
+            (None, Some(query)) => Ok(Self::Query(query.trim_end().trim_end_matches(';').to_owned())),
+            _ => Err(Error::option("table", "give either `table` or `query`")),
+        }
+    }
+
+    /// A query's text may hold secrets.
+    pub fn label(&self) -> String {
+        match self {
+            Self::Table(table) => format!("table {table}"),
+            Self::Query(query) => format!("query {:016x}", fingerprint(query)),
+        }
+    }
+
+    async fn columns(&self, session: &Session, as_text: &[String]) -> Result<Vec<Column>> {
+        let statement = match self {
+            Self::Table(table) => session.prepare(&format!("select * from {table}")).await,
+            Self::Query(query) => session.prepare(query).await,
+        };
+        let statement = statement.context(|| format!("cannot read the {}", self.label()))?;
+        let given: HashSet<&str> = statement.columns().iter().map(|column| column.name()).collect();
+        let (mut taken, mut columns) = (HashSet::new(), Vec::new());
+        for described in statement.columns() {
+            let mut name = described.name().to_owned();
+            let mut numbered = (2..).map(|n| format!("{}_{n}", described.name())).filter(|n| !given.contains(&**n));
+            while !taken.insert(name.clone()) {
+                name = numbered.next().unwrap_or_default();
+            }
+            let mut column = Column::new(name, described.type_(), described.type_modifier());
+            if as_text.contains(&column.name) {
+                column.make_text();
+            }
+            columns.push(column);
+        }
+        if columns.is_empty() {
+            return Err(Error::new(format!("the {} has no columns", self.label())));
+        }
+        Ok(columns)
+    }
+}
+
+pub struct Relation {
+    pub input: Input,
+    /// The primary key; empty if there is none.
+    pub key: Vec<String>,
+    pub cursor: Vec<String>,
+    as_text: Vec<String>,
+    used: Option<Vec<String>>,
+    shard: Option<Shard>,
+}
+
+impl Relation {
+    pub async fn describe(
+        session: &Session,
+        options: &Options,
+        start: &SourceStart,
+        as_text: &[String],
+    ) -> Result<Self> {
+        let mut relation = Self {
+            input: Input::new(options)?,
+            key: Vec::new(),
+            cursor: options.cursor.clone(),
+            as_text: as_text.to_vec(),
+            used: start.used_columns.clone(),
+            shard: start.facts.shard,
+        };
+        let view = relation.view(session).await?;
+        options.cursor.iter().chain(&options.as_text).try_for_each(|name| view.place(name).map(drop))?;
+        if let Input::Table(table) = &relation.input {
+            relation.key = session.texts(PRIMARY_KEY, &[&table.to_string()]).await?;
+        }
+        Ok(relation)
+    }
+
+    /// Within a transaction, this also keeps the columns as they are until it ends.
+    pub async fn view(&self, session: &Session) -> Result<View<'_>> {
+        Ok(View { relation: self, columns: self.input.columns(session, &self.as_text).await? })
+    }
+
+    /// Asks the server which columns hold a value that only text can carry, and reads those as text from now on.
+    /// Every shard looks at all rows, so that they agree.
+    pub async fn find_odd_columns(&mut self, session: &Session, preview: bool) -> Result<Vec<String>> {
+        let view = self.view(session).await?;
+        let test = |(place, column): (usize, &Column)| {
+            Some((column.name.clone(), format!("coalesce(bool_or({}), false)", column.oddness(&alias(place))?)))
+        };
+        let (names, tests): (Vec<String>, Vec<String>) = view.used_columns().filter_map(test).unzip();
+        if names.is_empty() {
+            return Ok(names);
+        }
+        let mut from = view.from();
+        if preview {
+            from = format!("(select * from {from} limit {PREVIEWED_ROWS}) s");
+        }
+        let found = session.row(&format!("select {} from {from}", tests.join(", ")), &[]).await?;
+        let odd: Vec<String> = (0..names.len()).filter(|&n| found.get(n)).map(|n| names[n].clone()).collect();
+        for name in &odd {
+            log::info!("column `{name}` is read as text, since no other type holds all its values");
+        }
+        self.as_text.extend(odd.iter().cloned());
+        Ok(odd)
+    }
+}
+
+fn alias(place: usize) -> String {
+    format!("s.c{place}")
+}
+
+/// A relation with its columns at one moment.
+pub struct View<'a> {
+    relation: &'a Relation,
+    columns: Vec<Column>,
+}
+
+impl View<'_> {
+    fn place(&self, name: &str) -> Result<usize> {
+        self.columns.iter().position(|column| column.name == name).ok_or_else(|| {
+            let hint = suggest(name, self.columns.iter().map(|column| column.name.as_str()));
+            Error::new(format!("the {} has no column `{name}`: {hint}", self.relation.input.label()))
+        })
+    }
+
+    pub fn aliases(&self, names: &[String]) -> Result<Vec<String>> {
+        names.iter().map(|name| self.place(name).map(alias)).collect()
+    }
+
+    fn used_columns(&self) -> impl Iterator<Item = (usize, &Column)> {
+        let Relation { used, key, cursor, .. } = self.relation;
+        // Rows that have no key are told apart by all their values. And whoever misses a column will list the others.
+        let may_prune = |used: &&Vec<String>| {
+            (cursor.is_empty() || !key.is_empty()) && used.iter().all(|name| self.place(name).is_ok())
+        };
+        let used = used.as_ref().filter(may_prune);
+        self.columns.iter().enumerate().filter(move |(_, column)| used.is_none_or(|used| used.contains(&column.name)))
+    }
+
+    pub fn from(&self) -> String {
+        let names = joined((0..self.columns.len()).map(|place| format!("c{place}")), ", ");
+        match &self.relation.input {
+            Input::Table(table) => format!("{table} s ({names})"),
+            // The query may end in a comment.
+            Input::Query(query) => format!("({query}\n) s ({names})"),
+        }
+    }
+
+    /// The condition for this shard's rows. It depends on the row alone, so shards need not start at one time.
+    pub fn share(&self) -> Result<String> {
+        let Relation { shard, key, cursor, .. } = self.relation;
+        let Some(Shard { index, count }) = shard else { return Ok("true".into()) };
+        let names = if key.is_empty() { cursor } else { key };
+        let is_integer = |place: usize| {
+            let Column { scalar, list, .. } = self.columns[place];
+            matches!(scalar, Scalar::Int2 | Scalar::Int4 | Scalar::Int8) && !list
+        };
+        let hash = match &names[..] {
+            [] => "hashtext(row(s.*)::text)".to_owned(),
+            [name] if is_integer(self.place(name)?) => format!("hashint8(coalesce({}, 0))", alias(self.place(name)?)),
+            _ => format!("hashtext(row({})::text)", self.aliases(names)?.join(", ")),
+        };
+        Ok(format!("({hash} & 2147483647) % {count} = {index}"))
+    }
+
+    /// A SELECT of `leading` and then the columns, which ends within its WHERE clause; and the layout of its rows.
+    pub fn select(&self, leading: &[String]) -> Result<(String, Arc<Layout>)> {
+        let values = self.used_columns().map(|(place, column)| column.projection(&alias(place)));
+        let list = joined(leading.iter().cloned().chain(values), ", ");
+        let columns = self.used_columns().map(|(_, column)| column.clone()).collect();
+        let layout = Layout { origin: self.relation.input.label(), leading: leading.len(), columns };
+        Ok((format!("select {list} from {} where {}", self.from(), self.share()?), Arc::new(layout)))
+    }
+}
