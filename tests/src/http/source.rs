@@ -272,3 +272,11 @@ fn copy_and_preview_take_a_url_with_no_ending() {
     assert_eq!(yard.read("out.csv"), "id\n41\n42\n");
     assert!(yard.call(&["preview", &url]).expect(0).stdout.contains("42"));
 }
+
+#[test]
+fn an_empty_listing_has_the_columns_of_its_schema() {
+    let (yard, web) = (Yard::new(), Web::start(|_| Answer::new(200, "[]")));
+    let source = json!({"http-source": {"url": web.url, "schema": {"id": "int64"}}});
+    yard.run(&pipeline(source, to_file("csv", "out.csv"))).expect(0);
+    assert_eq!(yard.read("out.csv"), "id\n");
+}

@@ -193,3 +193,13 @@ fn preview_and_copy_leave_the_server_as_it_was() {
     assert_eq!(yard.jsonl("out.jsonl"), [json!({"id": "41"}), json!({"id": "42"})]);
     assert!(redis.call::<Vec<::redis::Value>>("XINFO GROUPS looked-at").is_empty());
 }
+
+#[test]
+fn an_empty_stream_has_the_columns_of_its_schema() {
+    let (redis, yard) = (Redis::shared(), Yard::new());
+    redis.run("XGROUP CREATE empty g 0 MKSTREAM");
+    let mut spec = in_group(&redis, "empty", json!({"schema": {"id": "int64"}}));
+    spec["emitters"]["out"] = to_file("csv", "out.csv");
+    yard.run(&spec).expect(0);
+    assert_eq!(yard.read("out.csv"), "id\n");
+}

@@ -37,6 +37,7 @@ pub struct HttpSource {
     fetcher: Option<Fetcher>,
     polls: bool,
     checkpointed: bool,
+    has_records: bool,
     /// The latest position, until a checkpoint has it.
     unsaved: Option<Blob>,
     /// The host is surveying, and makes no checkpoints.
@@ -106,7 +107,16 @@ impl Source for HttpSource {
             Fetcher::start(walk, poll_interval)
         };
         let fetcher = (!start.replaying).then(fetch).transpose()?;
-        Ok(Self { decoder, fetcher, polls, checkpointed, unsaved: None, widened: Arc::default(), failure: None })
+        Ok(Self {
+            decoder,
+            fetcher,
+            polls,
+            checkpointed,
+            has_records: false,
+            unsaved: None,
+            widened: Arc::default(),
+            failure: None,
+        })
     }
 
     fn next(&mut self) -> Result<Next> {
@@ -158,8 +168,10 @@ impl Source for HttpSource {
 }
 
 impl HttpSource {
-    fn chunk(&self, messages: Messages, position: impl Fn(usize) -> String + Send + 'static) -> Result<Chunk> {
-        if messages.is_empty() {
+    fn chunk(&mut self, messages: Messages, position: impl Fn(usize) -> String + Send + 'static) -> Result<Chunk> {
+        // An empty listing still has the columns of `schema`, but an empty page must not settle the types.
+        self.has_records |= !messages.is_empty();
+        if messages.is_empty() && (self.has_records || self.fetcher.is_some()) {
             return Ok(Chunk::new(|| Ok(Decoded::default())));
         }
         let (queued, widened) = (self.decoder.enqueue(&messages)?, self.widened.clone());

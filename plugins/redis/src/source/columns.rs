@@ -102,6 +102,10 @@ impl Survey {
         Ok(survey)
     }
 
+    pub fn owes_columns(&self) -> bool {
+        self.is_first && !self.declared.is_empty()
+    }
+
     /// Adds what these entries need, as far as the typing allows, and gives the change to the saved types.
     pub fn observe(&mut self, entries: &Entries) -> Result<Changes> {
         let (known, is_first) = (self.seen.len(), std::mem::take(&mut self.is_first));

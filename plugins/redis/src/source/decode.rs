@@ -16,6 +16,9 @@ use super::{
     entries::{Entries, Entry},
 };
 
+/// So many rows tell how much room each column will need.
+const SAMPLE_ROWS: usize = 128;
+
 enum Builder {
     Text(ScalarColumn),
     Json(ScalarColumn),
@@ -148,6 +151,10 @@ impl Table<'_> {
             }
         }
         self.rows += 1;
+        if self.rows == SAMPLE_ROWS {
+            let times = reply.len() as f64 / entry.span.end as f64 * 1.1;
+            self.builders.iter_mut().filter_map(Builder::scalar).for_each(|column| column.reserve_times(times));
+        }
         Ok(())
     }
 }

@@ -126,10 +126,14 @@ impl Entries {
 
 #[inline(always)]
 fn next_text(bytes: &[u8], at: &mut usize) -> Option<Range<usize>> {
-    let text = short_text(bytes, *at).or_else(|| match token(bytes, *at) {
-        Ok(Some((Token::Text(text), _))) => Some(text),
-        _ => None,
-    })?;
+    let text = match short_text(bytes, *at) {
+        Some(text) => text,
+        None if *at == bytes.len() => return None,
+        None => match token(bytes, *at) {
+            Ok(Some((Token::Text(text), _))) => text,
+            _ => return None,
+        },
+    };
     *at = text.end + 2;
     Some(text)
 }

@@ -173,9 +173,16 @@ impl Source for StreamSource {
         let Batch { entries, changes, lag, reached } = batch.context(|| &self.place)?;
         self.has_ended = self.end.is_some() && reached >= self.end;
         let Some(first) = entries.list.first() else {
-            let mut chunk = Chunk::new(|| Ok(Decoded::default()));
+            // An empty stream still has the columns of `schema`.
+            let mut chunk = if self.has_ended && self.survey.owes_columns() {
+                self.chunk(entries)?
+            } else if changes.is_empty() {
+                return Ok(Next::Idle);
+            } else {
+                Chunk::new(|| Ok(Decoded::default()))
+            };
             chunk.changes = changes;
-            return Ok(if chunk.changes.is_empty() { Next::Idle } else { Next::Chunk(chunk) });
+            return Ok(Next::Chunk(chunk));
         };
         let bytes: usize = entries.list.iter().map(|entry| entry.span.len()).sum();
         self.count = (CHUNK_BYTES * entries.list.len() / bytes).clamp(1, MOST_COUNT);
