@@ -1,0 +1,233 @@
+//! A file for each result, in any store. Each is staged and published at once, on the thread that encodes it.
+
+use std::collections::{HashMap, HashSet};
+
+use arrow_array::RecordBatch;
+use bytes::Bytes;
+use parking_lot::{Condvar, Mutex};
+use pipeyard_plugin::{
+    Claim, Commit, Component, Emitter, EmitterPlan, EmitterStart, Encode, Encoded, Entry, Error, ErrorKind, Host,
+    Reject, Result, RunFacts, StagingHandle,
+    documents::{DocumentResult, ResultForm},
+};
+use pipeyard_tika::CONTENT;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{StoreOptions, base::Base, read_exactly};
+
+/// How many of one block's results wait on a network at a time.
+const MOST_REMOTE_PUTS: usize = 8;
+
+/// Writes each result of a document pipeline as a file, in a folder of any installed store. A file appears whole or not
+/// at all, and no key can lead out of the folder.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Options {
+    /// A local folder, or a URL such as `s3://bucket/results/`. A result's path below it is its emit key.
+    #[schemars(length(min = 1))]
+    path: Option<String>,
+    /// Without a `path`, lets a key name any local file.
+    #[serde(default)]
+    allow_absolute_paths: bool,
+    /// Added to each key after a dot: `json` turns `a.pdf` into `a.pdf.json`. None by default.
+    #[serde(default)]
+    file_extension: String,
+    /// Gives the unpacked bytes of embedded documents that extension too.
+    #[serde(default)]
+    extend_unpacked: bool,
+    /// What to do about a file that is there already, unless it is this pipeline's result of a document that changed.
+    #[serde(default)]
+    on_exists: OnExists,
+    /// Indents the JSON, and sorts its keys with the content last.
+    #[serde(default)]
+    pretty_print: bool,
+    /// Options for the store that serves `path`.
+    #[serde(default)]
+    store: StoreOptions,
+}
+
+impl Options {
+    fn base(&self, host: &Host) -> Result<Base> {
+        Base::for_keys(self.path.as_deref(), self.allow_absolute_paths, &self.store, host)
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnExists {
+    /// The file stays, and the document fails.
+    #[default]
+    Exception,
+    /// The file stays, and the document counts as done.
+    Skip,
+    /// The file is replaced.
+    Replace,
+}
+
+pub struct StoreEmitter;
+
+impl Component for StoreEmitter {
+    const NAME: &str = "store-emitter";
+    const EXAMPLE: &str = r#"{"path": "s3://lake/results/", "fileExtension": "json"}"#;
+    type Options = Options;
+}
+
+impl Emitter for StoreEmitter {
+    type Encoder = Putter;
+
+    fn plan(options: &Options, _: &RunFacts, host: &Host) -> Result<EmitterPlan> {
+        let base = options.base(host)?;
+        if !base.store.plan()?.writable {
+            return Err(Error::option("path", format!("{} is in a store that cannot be written", base.location())));
+        }
+        Ok(EmitterPlan {
+            location: base.location(),
+            commit: Commit::Idempotent,
+            documents: true,
+            waits: true,
+            ..EmitterPlan::default()
+        })
+    }
+
+    fn open(options: &Options, start: EmitterStart, host: &Host) -> Result<(Self, Putter)> {
+        let base = options.base(host)?;
+        let owner = start.writer.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
+        let staging = base.resolved_folder()?.map(|folder| stage(&base, folder, &owner)).transpose()?;
+        let putter = Putter {
+            options: options.clone(),
+            lanes: if base.store.plan()?.remote { MOST_REMOTE_PUTS } else { 1 },
+            may_repeat: start.facts.checkpointed || !start.from_top,
+            base,
+            owner,
+            staging,
+            busy: Mutex::default(),
+            freed: Condvar::new(),
+            spoilt: Mutex::default(),
+        };
+        Ok((Self, putter))
+    }
+
+    fn write(&mut self, (): ()) -> Result<Vec<Reject>> {
+        Ok(Vec::new())
+    }
+}
+
+fn stage(base: &Base, target: String, owner: &str) -> Result<StagingHandle> {
+    base.store.stage(&Claim { target, owner: owner.into(), ..Claim::default() })
+}
+
+pub struct Putter {
+    options: Options,
+    base: Base,
+    owner: String,
+    /// `None` without a folder: each file is then staged beside its own place, to be on its file system.
+    staging: Option<StagingHandle>,
+    lanes: usize,
+    /// A killed run may have put results that are in no checkpoint.
+    may_repeat: bool,
+    /// The URLs being put. Staged files are named by URL, so two at once would mix.
+    busy: Mutex<HashSet<String>>,
+    freed: Condvar,
+    /// The URLs whose put failed, with the cause. What it left in staging would be added to by another.
+    spoilt: Mutex<HashMap<String, Error>>,
+}
+
+/// The right to put one URL.
+struct Turn<'a>(&'a Putter, &'a str);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        self.0.busy.lock().remove(self.1);
+        self.0.freed.notify_all();
+    }
+}
+
+impl Encode for Putter {
+    type Block = ();
+
+    fn encode(&self, batches: Vec<RecordBatch>) -> Result<Encoded<()>> {
+        let mut rejects = Vec::new();
+        for batch in &batches {
+            let results = DocumentResult::all(batch)?;
+            let waiting = Mutex::new(results.iter().enumerate());
+            let lane = || {
+                let mut rejects = Vec::new();
+                for (row, result) in std::iter::from_fn(|| waiting.lock().next()) {
+                    match self.emit(result) {
+                        Err(error) if error.kind() == ErrorKind::Failed => {
+                            rejects.push(Reject::row(batch, row, error.to_string()).of_kind("not written"));
+                        }
+                        outcome => outcome?,
+                    }
+                }
+                Ok(rejects)
+            };
+            rejects.extend(in_lanes(self.lanes.min(results.len()), lane)?);
+        }
+        Ok(Encoded { block: (), bytes: 0, rejects })
+    }
+}
+
+/// Runs `lane` on this thread and on others, `count` in all.
+fn in_lanes(count: usize, lane: impl Fn() -> Result<Vec<Reject>> + Sync) -> Result<Vec<Reject>> {
+    std::thread::scope(|scope| {
+        let others: Vec<_> = (1..count).map(|_| scope.spawn(&lane)).collect();
+        let mut rejects = lane()?;
+        for other in others {
+            rejects.extend(other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+        }
+        Ok(rejects)
+    })
+}
+
+impl Putter {
+    fn emit(&self, result: &DocumentResult) -> Result<()> {
+        let Options { file_extension, extend_unpacked, on_exists, pretty_print, .. } = &self.options;
+        let is_extended = !file_extension.is_empty() && (*extend_unpacked || result.form != ResultForm::Unpacked);
+        let key = if is_extended { format!("{}.{file_extension}", result.key) } else { result.key.clone() };
+        let url = self.base.resolve(&key)?;
+        let bytes =
+            if *pretty_print && result.form == ResultForm::Maps { pretty(result)? } else { result.bytes.clone() };
+        let replace = result.again || *on_exists == OnExists::Replace;
+
+        let _turn = self.turn(&url);
+        if !replace && let Some(earlier) = self.base.store.stat(&url)? {
+            if *on_exists == OnExists::Skip || (self.may_repeat && self.holds(&earlier, &bytes)?) {
+                return Ok(());
+            }
+            let folder = self.base.location();
+            return Err(Error::new(format!(
+                "{key:?} is in {folder} already; remove it, or let the emitter replace it"
+            )));
+        }
+        if let Some(error) = self.spoilt.lock().get(&url) {
+            return Err(error.clone());
+        }
+        self.put(&url, bytes, replace).inspect_err(|error| drop(self.spoilt.lock().insert(url.clone(), error.clone())))
+    }
+
+    fn turn<'a>(&'a self, url: &'a str) -> Turn<'a> {
+        self.freed.wait_while(&mut self.busy.lock(), |busy| !busy.insert(url.into()));
+        Turn(self, url)
+    }
+
+    fn holds(&self, file: &Entry, bytes: &Bytes) -> Result<bool> {
+        Ok(file.size == bytes.len() as u64 && read_exactly(&self.base.store.open(file)?, 0, file.size)? == *bytes)
+    }
+
+    fn put(&self, url: &str, bytes: Bytes, replace: bool) -> Result<()> {
+        let staging = self.staging.clone().map_or_else(|| stage(&self.base, url.into(), &self.owner), Ok)?;
+        staging.append(url, &bytes.into())?;
+        staging.save(url, &true)?;
+        staging.publish(&[url.into()], &replace)
+    }
+}
+
+fn pretty(result: &DocumentResult) -> Result<Bytes> {
+    let mut maps = result.maps()?;
+    for map in &mut maps {
+        map.sort_by(|one, _, other, _| (one == CONTENT, one).cmp(&(other == CONTENT, other)));
+    }
+    Ok(serde_json::to_vec_pretty(&maps)?.into())
+}
