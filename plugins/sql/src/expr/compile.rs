@@ -6,10 +6,13 @@ use datafusion_common::{
     Column, DFSchema, Result, ScalarValue,
     arrow::{
         compute::can_cast_types,
-        datatypes::{DataType, Field, Schema},
+        datatypes::{
+            DataType, Field, Schema,
+            TimeUnit::{Microsecond, Nanosecond},
+        },
     },
     plan_err,
-    tree_node::{Transformed, TreeNode, TreeNodeRewriter},
+    tree_node::{Transformed, TreeNode, TreeNodeRecursion, TreeNodeRewriter},
 };
 use datafusion_expr::{
     Between, BinaryExpr, Case, Cast, Expr, ExprSchemable, Operator, Volatility,
@@ -33,6 +36,8 @@ use crate::language::{Accessor, is_accessor, plain_name};
 /// Functions that only stand for another expression.
 const SHORTHANDS: [&str; 5] = ["nvl2", "arrow_cast", "arrow_try_cast", "cast_to_type", "try_cast_to_type"];
 const CLOCKS: [&str; 3] = ["now", "current_date", "current_time"];
+/// Functions that give one of their arguments, of whatever type.
+const CHOOSERS: [&str; 5] = ["coalesce", "nvl", "nullif", "greatest", "least"];
 /// Functions whose arguments need not be of one type.
 const CONTAINERS: [&str; 2] = ["struct", "named_struct"];
 
@@ -48,7 +53,26 @@ pub fn compile_condition(condition: Expr, schema: &DFSchema) -> Result<Node> {
 /// Makes the types of operands agree.
 pub fn coerce(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let mut rewriter = TypeCoercionRewriter::new(schema);
-    Ok(expr.transform_up(|expr| rewriter.f_up(keep_exact(expr, schema)?).map(|expr| Transformed::yes(expr.data)))?.data)
+    let coerce_top = |expr| {
+        let expr = keep_exact(expr, schema)?;
+        let is_in_nanoseconds =
+            |operand: &Expr| matches!(operand.get_type(schema), Ok(DataType::Timestamp(Nanosecond, _)));
+        let mut needs_nanoseconds = matches!(&expr, Expr::ScalarFunction(call) if !CHOOSERS.contains(&call.name()));
+        expr.apply_children(|operand| {
+            needs_nanoseconds |= is_in_nanoseconds(operand);
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        let expr = rewriter.f_up(expr)?.data;
+        Ok(Transformed::yes(if needs_nanoseconds { expr } else { expr.map_children(in_microseconds)?.data }))
+    };
+    Ok(expr.transform_up(coerce_top)?.data)
+}
+
+/// DataFusion lets times of different types meet in nanoseconds, which end in 2262, long before many a "valid until".
+fn in_microseconds(operand: Expr) -> Result<Transformed<Expr>> {
+    let Expr::Cast(Cast { expr, field }) = &operand else { return Ok(Transformed::no(operand)) };
+    let DataType::Timestamp(Nanosecond, zone) = field.data_type() else { return Ok(Transformed::no(operand)) };
+    Ok(Transformed::yes(cast((**expr).clone(), DataType::Timestamp(Microsecond, zone.clone()))))
 }
 
 fn cast(expr: Expr, to: DataType) -> Expr {
@@ -64,6 +88,9 @@ fn keep_exact(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     match &expr {
         Expr::Alias(_) => return Ok(expr),
         _ if is_accessor(&expr) => return Ok(expr),
+        Expr::ScalarFunction(call) if call.name() == "now" => {
+            return Ok(cast(expr, DataType::Timestamp(Microsecond, Some("UTC".into()))));
+        }
         // These would pass an integer through a float.
         Expr::ScalarFunction(ScalarFunction { func, args })
             if ["round", "floor", "ceil", "trunc"].contains(&func.name())

@@ -14,7 +14,6 @@ use pipeyard_plugin::{Error, ErrorKind};
 /// Threads work on neighbouring batches, so only the latest few schemas are still in use.
 const KEPT_PLANS: usize = 8;
 const PLANNER_STACK_BYTES: usize = 64 << 20;
-const LISTED_NAMES: usize = 20;
 
 pub struct Plans<P>(Mutex<Vec<(SchemaRef, Arc<P>)>>);
 
@@ -48,7 +47,12 @@ impl<P: Send> Plans<P> {
 }
 
 fn explain(error: &DataFusionError) -> String {
-    let DataFusionError::SchemaError(error, _) = error.find_root() else { return error.find_root().message().into() };
+    let error = match error.find_root() {
+        DataFusionError::SchemaError(error, _) => error,
+        // Some mistakes in a query are reported as these, with a plea for a bug report.
+        DataFusionError::Internal(message) => return message.clone(),
+        other => return other.message().into(),
+    };
     let SchemaError::FieldNotFound { field, valid_fields } = &**error else { return error.to_string() };
     // In `a.b`, an `a` that is no table was meant as a column.
     let is_table = valid_fields.iter().any(|valid| valid.relation == field.relation);
@@ -63,9 +67,7 @@ pub fn unknown_name(kind: &str, name: &str, known: &[&str]) -> String {
             format!(" Did you mean `{nearest}`?")
         }
         Some(nearest) => format!(" Did you mean `{nearest}`? In SQL that is written \"{nearest}\"."),
-        None if known.is_empty() => String::new(),
-        None if known.len() > LISTED_NAMES => format!(" There are {} and more.", known[..LISTED_NAMES].join(", ")),
-        None => format!(" There are {}.", known.join(", ")),
+        None => String::new(),
     };
     format!(
         "the input has no {kind} `{name}`.{hint} If it comes only in later records, give it in the source's `schema`"

@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use datafusion_sql::sqlparser::ast::{
-    Expr, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr, Ident, LimitClause, ObjectName, Query, Select,
-    SelectItem, SetExpr, TableFactor, VisitMut, VisitorMut,
+    AccessExpr, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr, Ident, LimitClause, ObjectName,
+    Query, Select, SelectItem, SetExpr, TableFactor, VisitMut, VisitorMut,
 };
 use pipeyard_plugin::TransformPlan;
 
@@ -134,6 +134,9 @@ fn natural_name(expr: &Expr) -> Option<String> {
         // A struct gives many columns, which cannot share one name.
         _ if is_unnest(expr) => None,
         Expr::CompoundIdentifier(path) => path.last().map(|name| name.value.clone()),
+        Expr::CompoundFieldAccess { access_chain, .. } if let Some(AccessExpr::Dot(member)) = access_chain.last() => {
+            Some(member.to_string().trim_matches('"').into())
+        }
         other => Some(other.to_string()),
     }
 }
