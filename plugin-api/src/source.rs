@@ -99,6 +99,9 @@ pub struct SourceStart {
     pub surveyed: bool,
     /// The only columns that later steps use, if that is known. Others need not be decoded.
     pub used_columns: Option<Vec<String>>,
+    /// Where this pipeline itself writes: its emitters' locations, its state and its dead letters. A listing of its
+    /// input leaves them out.
+    pub outputs: Vec<String>,
     /// Only [`Source::replay`] will be called, so the input itself need not be there.
     pub replaying: bool,
 }

@@ -39,6 +39,9 @@ pub fn attempt(run: &Run, ledger: &mut Ledger) -> Result<Ending> {
     let Run { pipeline, metrics, replaying, .. } = *run;
     recovery::settle_doubt(pipeline, &mut ledger.state)?;
     let progress = ledger.state.progress().clone();
+    if let Some((_, counts)) = ledger.stored_counts.take().filter(|(epoch, _)| *epoch == progress.epoch) {
+        ledger.counts = counts;
+    }
     let queue_path = pipeline.on_error.path.as_ref().filter(|_| pipeline.on_error.policy == Policy::DeadLetter);
     let recover = |path: &std::path::PathBuf| {
         QueueWriter::recover(path, pipeline.origin(), &progress, pipeline.facts.checkpointed)
@@ -85,6 +88,7 @@ pub fn attempt(run: &Run, ledger: &mut Ledger) -> Result<Ending> {
     start.typing = typing(pipeline, ledger, replaying, types.is_some());
     (start.facts, start.used_columns, start.replaying) =
         (pipeline.facts.clone(), pipeline.used_columns().filter(|_| !ledger.second_look), replaying);
+    start.outputs = pipeline.outputs();
     start.reader = pipeline.facts.checkpointed.then(|| progress.id.clone());
     let source = pipeline.services.source(&pipeline.source.spec)?;
     let opened = source.open(&start)?;
@@ -125,7 +129,8 @@ pub fn attempt(run: &Run, ledger: &mut Ledger) -> Result<Ending> {
     conveyor::run(&stages, threads, threads * PARKED_BYTES_A_THREAD)?;
     stages.feed.lock().acknowledge()?;
 
-    let Pending { widened, complete, types, .. } = stages.delivery.into_inner().pending;
+    let complete = !stages.feed.lock().was_stopped;
+    let Pending { widened, types, .. } = stages.delivery.into_inner().pending;
     match (widened, types) {
         (false, _) => Ok(Ending::Committed { complete }),
         (true, _) if !complete => Ok(Ending::Abandoned),

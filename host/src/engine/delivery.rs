@@ -53,8 +53,6 @@ pub struct Pending {
     pub types: Option<bytes::Bytes>,
     /// The types were too narrow, so nothing more is written.
     pub widened: bool,
-    /// The input was read to its end.
-    pub complete: bool,
 }
 
 impl Delivery<'_> {
@@ -67,7 +65,6 @@ impl Delivery<'_> {
             self.pending.types = Some(types.0.clone());
         }
         self.pending.widened |= parcel.widened;
-        self.pending.complete |= parcel.barrier.as_ref().is_some_and(|epoch| epoch.complete);
         self.metrics.update(|figures| {
             figures.surveying = self.pending.widened;
             figures.counts.progress += parcel.progress;
@@ -157,6 +154,9 @@ impl Delivery<'_> {
             crash_point("emitter-prepared");
         }
 
+        // A status that a kill repeats is better than one that it loses.
+        self.reports.commit(&epoch)?;
+
         // Without a checkpoint, records that an emitter still holds would not survive a kill.
         let durable = self.pipeline.facts.checkpointed;
         let settles = durable || holders.is_empty();
@@ -183,6 +183,7 @@ impl Delivery<'_> {
         if durable {
             let in_doubt = (!transactions.is_empty()).then(|| Box::new(before));
             self.save(Progress { in_doubt, ..progress.clone() })?;
+            self.ledger.stored_counts = Some((epoch.id, self.metrics.update(|figures| figures.counts.clone())));
             crash_point("state-stored");
         }
 
@@ -207,7 +208,6 @@ impl Delivery<'_> {
             });
         }
 
-        self.reports.commit(&epoch)?;
         self.metrics.worked(Station::Checkpoint, began, 0, 0);
 
         let mut feedback = self.feedback.lock();

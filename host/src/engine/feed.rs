@@ -34,6 +34,8 @@ pub struct Feed<'a> {
     epoch: u64,
     fed_since_barrier: bool,
     ended: bool,
+    /// By a signal, before the end of the input.
+    pub was_stopped: bool,
 }
 
 impl<'a> Feed<'a> {
@@ -51,7 +53,16 @@ impl<'a> Feed<'a> {
         let interval = interval_ms.map(Duration::from_millis);
         // An emitter may have come back from its saved state with records in hand.
         let fed_since_barrier = true;
-        Self { pipeline, intake, feedback, interval, epoch: last_epoch, fed_since_barrier, ended: false }
+        Self {
+            pipeline,
+            intake,
+            feedback,
+            interval,
+            epoch: last_epoch,
+            fed_since_barrier,
+            ended: false,
+            was_stopped: false,
+        }
     }
 
     /// `has_enough` ends the input early, for a transform's limit.
@@ -65,6 +76,7 @@ impl<'a> Feed<'a> {
         if control.signal().is_some() {
             // Only a run that drains gets past the check above, unless the signal came in between.
             control.check_cancelled()?;
+            self.was_stopped = true;
             return Ok(self.last_barrier(false));
         }
         if has_enough {

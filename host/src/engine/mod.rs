@@ -48,6 +48,8 @@ struct Ledger {
     state: CheckpointFile,
     /// As of the last checkpoint.
     counts: Counts,
+    /// As of a checkpoint that was stored, by its epoch. They hold unless recovery rolls it back.
+    stored_counts: Option<(u64, Counts)>,
     /// The types of the whole input, once a survey has found them.
     surveyed: Option<Blob>,
     /// Something that this run wrote may be visible.
@@ -74,6 +76,7 @@ impl Run<'_> {
         let mut ledger = Ledger {
             state,
             counts: nothing.clone(),
+            stored_counts: None,
             surveyed: None,
             exposed: false,
             in_flow: false,
@@ -95,7 +98,7 @@ impl Run<'_> {
                     if took_back {
                         log::info!("later values need wider types, so the input is read again");
                         ledger.state.start_over()?;
-                        ledger.counts = nothing.clone();
+                        (ledger.counts, ledger.stored_counts) = (nothing.clone(), None);
                         crash_point("started-over");
                     }
                     ledger.surveyed = Some(types);
@@ -115,7 +118,8 @@ impl Run<'_> {
                         "the first records do not fit a transform, so the whole input is scanned for its columns"
                     );
                     ledger.state.start_over()?;
-                    (ledger.counts, ledger.surveyed, ledger.second_look) = (nothing.clone(), None, true);
+                    (ledger.counts, ledger.stored_counts) = (nothing.clone(), None);
+                    (ledger.surveyed, ledger.second_look) = (None, true);
                 }
                 Err(error) => return Err(error),
             }

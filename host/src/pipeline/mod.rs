@@ -95,6 +95,14 @@ impl Pipeline {
         (self.source.plan.group.is_some() && emitter.plan.keeps_positions && is_safe).then_some(id)
     }
 
+    /// Every place that a run writes to.
+    pub fn outputs(&self) -> Vec<String> {
+        let own_files = self.checkpoint.iter().map(|checkpoint| &checkpoint.path).chain(&self.on_error.path);
+        let own_files = own_files.flat_map(|path| ["", "-wal", "-shm"].map(|side| format!("{}{side}", path.display())));
+        let emitters = self.emitters.iter().map(|(_, emitter)| emitter.plan.location.clone());
+        emitters.filter(|location| !location.is_empty()).chain(own_files).collect()
+    }
+
     /// Which input a dead letter came from.
     pub fn origin(&self) -> String {
         let shard = self.facts.shard.map(|shard| format!(" (shard {}/{})", shard.index, shard.count));
