@@ -31,8 +31,8 @@ export_plugin!(
         Definition::store::<local::LocalStore>(),
         Definition::format::<messages::JsonFormat>(),
         Definition::format::<messages::RawFormat>(),
-        Definition::record_source::<samples::InlineSource>(),
-        Definition::record_source::<samples::GeneratorSource>(),
+        Definition::source::<samples::InlineSource>(),
+        Definition::source::<samples::GeneratorSource>(),
         Definition::emitter::<samples::NullEmitter>(),
     ]
 );

@@ -31,6 +31,16 @@ struct Types<D: Decoder> {
     early: BTreeMap<u64, Vec<D::Evidence>>,
 }
 
+impl<D: Decoder> Types<D> {
+    /// Makes the first plan. One without columns is not kept, so that the next chunk tries again.
+    fn settle(&mut self, decoder: &D, evidence: &[D::Evidence]) -> Result<Arc<D::Plan>> {
+        evidence.iter().for_each(|evidence| self.unreported |= decoder.merge(&mut self.evidence, evidence));
+        let plan = Arc::new(decoder.plan(&self.evidence).map_err(data_error)?);
+        self.plan = Some(plan.clone()).filter(|plan| !decoder.schema(plan).fields().is_empty());
+        Ok(plan)
+    }
+}
+
 /// One chunk's place in the stream. Dropping it unused lets later chunks go on.
 pub struct Ticket<D: Decoder> {
     typer: Arc<Typer<D>>,
@@ -70,6 +80,13 @@ impl<D: Decoder> Typer<D> {
         matches!(self.mode, Typing::AddColumns | Typing::Fixed) && types.plan.is_none() && types.issued == 0
     }
 
+    /// Takes the types from pieces that will not be decoded here, before any ticket is given out.
+    pub fn learn(&self, evidence: &[D::Evidence], changes: &mut Changes) -> Result<()> {
+        let mut types = self.types.lock();
+        types.settle(&self.decoder, evidence)?;
+        changes.set(TYPES_KEY, &types.evidence)
+    }
+
     pub fn ticket(self: &Arc<Self>) -> Ticket<D> {
         let mut types = self.types.lock();
         types.issued += 1;
@@ -105,17 +122,17 @@ impl<D: Decoder> Ticket<D> {
             return self.hand_in(survey_all()?, Vec::new());
         };
         let mut decoded = decode_all(&plan)?;
-        let misfits = || decoded.iter().enumerate().filter(|(_, piece)| piece.evidence.is_none());
         match typer.mode {
             Typing::Widen | Typing::Survey => {
-                typer.types.lock().surveying |= misfits().next().is_some();
+                typer.types.lock().surveying |= decoded.iter().any(|piece| piece.evidence.is_none() || piece.unsettled);
                 let evidence =
                     |(index, piece): (usize, &mut Decoded<_>)| piece.evidence.take().map_or_else(|| survey(index), Ok);
                 let evidence = decoded.iter_mut().enumerate().map(evidence).collect::<Result<_>>()?;
                 self.hand_in(evidence, decoded)
             }
             Typing::AddColumns => {
-                let evidence = misfits().map(|(index, _)| survey(index)).collect::<Result<Vec<_>>>()?;
+                let misfits = decoded.iter().enumerate().filter(|(_, piece)| piece.evidence.is_none());
+                let evidence = misfits.map(|(index, _)| survey(index)).collect::<Result<Vec<_>>>()?;
                 let latest = self.add_new_fields(&evidence)?;
                 if let Some(latest) = latest.filter(|latest| !Arc::ptr_eq(latest, &plan)) {
                     decoded = decode_all(&latest)?;
@@ -135,14 +152,9 @@ impl<D: Decoder> Ticket<D> {
         if types.surveying || types.plan.is_some() {
             return Ok(types.plan.clone().filter(|_| !types.surveying));
         }
-        for evidence in MutexGuard::unlocked(&mut types, survey)? {
-            types.unreported |= decoder.merge(&mut types.evidence, &evidence);
-        }
-        let plan = Arc::new(decoder.plan(&types.evidence).map_err(data_error)?);
-        if !decoder.schema(&plan).fields().is_empty() {
-            types.plan = Some(plan.clone());
-            turn_passed.notify_all();
-        }
+        let evidence = MutexGuard::unlocked(&mut types, survey)?;
+        let plan = types.settle(decoder, &evidence)?;
+        turn_passed.notify_all();
         Ok(Some(plan))
     }
 

@@ -20,6 +20,11 @@ pub(crate) trait Cutter: Send {
 
     fn total_rows(&self) -> Option<u64>;
 
+    /// The rows up to the end of each row group, in a format that has them.
+    fn group_ends(&self) -> &[u64] {
+        &[]
+    }
+
     /// The run that starts at `row`, which never goes back, and its length. `None` at the end of the file.
     fn cut(&mut self, row: u64) -> Result<Option<(Box<dyn Rows>, usize)>>;
 }
@@ -79,6 +84,18 @@ impl ColumnarFile {
 
     fn new(cutter: impl Cutter + 'static, from_row: u64) -> Self {
         Self { cutter: Box::new(cutter), row: from_row, owes_chunk: from_row == 0 }
+    }
+
+    /// Goes on to the next row group that is not to be passed over, unless it is in one.
+    pub fn pass_row_groups(&mut self, passes: impl Fn(usize) -> bool) {
+        let ends = self.cutter.group_ends();
+        for (group, &end) in ends.iter().enumerate().skip(ends.partition_point(|end| *end <= self.row)) {
+            if end > self.row && !passes(group) {
+                break;
+            }
+            self.row = end;
+        }
+        self.owes_chunk &= !passes(0);
     }
 
     pub fn next_chunk(&mut self) -> Result<Option<ColumnarChunk>> {

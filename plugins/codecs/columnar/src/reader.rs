@@ -118,6 +118,7 @@ impl Decoder for ColumnarReader {
             batch: RecordBatch::try_new_with_options(plan.schema.clone(), columns, &options)?,
             bad: bad_records(chunk, stored, faults)?,
             evidence: fits.then(|| ColumnarEvidence::of(&chunk.fields)),
+            unsettled: false,
         })
     }
 }
@@ -142,6 +143,7 @@ fn bad_records(chunk: &ColumnarChunk, mut stored: RecordBatch, mut faults: Vec<F
             raw: dead_letter::write(&stored, row, &chunk.fields)?,
             line: chunk.first_row + row as u64 + 1,
             cause,
+            kind: "wrong type",
         })
     };
     faults.into_iter().map(record).collect()

@@ -46,6 +46,8 @@ pub struct Decoded<E> {
     /// As good as `survey`'s when merged into the evidence behind the plan. `None` when a record was bad only
     /// because it did not fit an inferred type or had an unplanned field: the caller then surveys the chunk.
     pub evidence: Option<E>,
+    /// A record was bad for want of something that later input may show, such as whether the day or the month is first.
+    pub unsettled: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -56,6 +58,8 @@ pub struct BadRecord {
     pub line: u64,
     /// The column, the value, the cause and what to do. The caller adds file and line.
     pub cause: String,
+    /// A word or two to count it under, with nothing of the record in them.
+    pub kind: &'static str,
 }
 
 /// Which columns to decode.

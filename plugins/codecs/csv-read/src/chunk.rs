@@ -16,12 +16,12 @@ use crate::cut::{count_lines, trim_line_ends};
 use crate::evidence::{ColumnEvidence, CsvEvidence};
 use crate::head::NOT_UTF8;
 use crate::layout::{CsvLayout, position};
-use crate::plan::CsvPlan;
+use crate::plan::{CsvPlan, Typing};
 use crate::split::{Flaw, Line, Splitter, unquote};
 use crate::{CsvReader, EmptyRows};
 
-/// A bad record's place in the chunk, and the cause.
-type Fault = (Range<usize>, String);
+/// A bad record's place in the chunk, the kind of fault, and the cause.
+type Fault = (Range<usize>, &'static str, String);
 
 /// Sorts a chunk's lines into records, empty rows and records that are bad under every plan.
 struct Records<'a> {
@@ -73,8 +73,8 @@ impl<'a> Records<'a> {
                 keep_empty
             } else if line.width == width && !suspect {
                 true
-            } else if let Some(cause) = self.fault(line) {
-                self.faults.push((line.start..line.end, cause));
+            } else if let Some((kind, cause)) = self.fault(line) {
+                self.faults.push((line.start..line.end, kind, cause));
                 false
             } else {
                 line.width == width
@@ -87,7 +87,7 @@ impl<'a> Records<'a> {
     }
 
     #[inline(never)]
-    fn fault(&self, line: Line) -> Option<String> {
+    fn fault(&self, line: Line) -> Option<(&'static str, String)> {
         let (splitter, names) = (&self.splitter, &self.layout.names);
         let raw = &splitter.text[line.start..line.end];
         let value_in = |column: usize| {
@@ -100,34 +100,32 @@ impl<'a> Records<'a> {
         if !self.is_utf8
             && let Err(error) = simdutf8::compat::from_utf8(raw)
         {
-            return Some(format!(
-                "{} {NOT_UTF8}",
-                value_in(splitter.column_at(line, line.start + error.valid_up_to()))
-            ));
+            let value = value_in(splitter.column_at(line, line.start + error.valid_up_to()));
+            return Some(("not UTF-8", format!("{value} {NOT_UTF8}")));
         }
         if let Some((flaw, column)) = splitter.flaw(line) {
             let problem = match flaw {
                 Flaw::TextAfterQuote => "has text after its closing quote",
                 Flaw::UnclosedQuote => "opens a quote that is never closed, so the rest of the file is in this record",
             };
-            return Some(format!(
-                "{} {problem}. Quote the whole cell, and double each quote within it",
-                value_in(column)
-            ));
+            let cause =
+                format!("{} {problem}. Quote the whole cell, and double each quote within it", value_in(column));
+            return Some(("stray quote", cause));
         }
         if line.width == names.len() || splitter.cells(line).all(|cell| cell.trim_ascii().is_empty()) {
             return None;
         }
         let advice =
             if line.width > names.len() { "Quote cells that hold the delimiter" } else { "Add the missing cells" };
-        Some(format!(
+        let cause = format!(
             "the row has {} {} where {} expected: `{}`. {advice}, or set `delimiter` or `skipRows` if the \
              header was misread",
             line.width,
             if line.width == 1 { "cell" } else { "cells" },
             if names.len() == 1 { "1 is".into() } else { format!("{} are", names.len()) },
             excerpt(raw),
-        ))
+        );
+        Some(("wrong width", cause))
     }
 
     fn evidence<'c>(&self, columns: impl Iterator<Item = &'c Column>) -> CsvEvidence {
@@ -144,7 +142,13 @@ impl<'a> Records<'a> {
 }
 
 fn context<'a>(reader: &'a CsvReader, layout: &CsvLayout) -> Context<'a> {
-    Context { spellings: &reader.spellings, usual_mark: layout.usual_mark, scratch: Vec::new(), misfits: Vec::new() }
+    Context {
+        spellings: &reader.spellings,
+        usual_mark: layout.usual_mark,
+        scratch: Vec::new(),
+        misfits: Vec::new(),
+        unsettled: false,
+    }
 }
 
 pub(crate) fn survey(reader: &CsvReader, chunk: &TextChunk<CsvLayout>) -> Result<CsvEvidence> {
@@ -186,7 +190,9 @@ pub(crate) fn decode(reader: &CsvReader, plan: &CsvPlan, chunk: &TextChunk<CsvLa
     let (mut records, mut context) = (Records::new(reader, chunk)?, context(reader, &chunk.layout));
     let mut room = Vec::new();
     // By row, the first value that does not fit.
-    let (mut misfits, mut needs_survey) = (HashMap::<usize, Fault>::new(), false);
+    let mut misfits = HashMap::<usize, Fault>::new();
+    let is_untyped = |binding: &Binding| binding.output.is_some() && binding.column.plan.typing == Typing::Unexamined;
+    let mut needs_survey = bindings.iter().any(is_untyped);
     while let Some(run) = records.next_run() {
         if run.firsts.is_empty() {
             continue;
@@ -212,7 +218,7 @@ pub(crate) fn decode(reader: &CsvReader, plan: &CsvPlan, chunk: &TextChunk<CsvLa
                     let value = unquote(run.splitter.cell(line, column.index));
                     let field = output.as_ref().map(|(place, _)| plan.schema.field(*place));
                     let cause = explain(misfit, &chunk.layout.names[column.index], &value, field, column.is_declared());
-                    (line.start..line.end, cause)
+                    (line.start..line.end, if misfit == Misfit::Unplanned { "new column" } else { "wrong type" }, cause)
                 });
             }
         }
@@ -220,7 +226,7 @@ pub(crate) fn decode(reader: &CsvReader, plan: &CsvPlan, chunk: &TextChunk<CsvLa
     let evidence = (!needs_survey).then(|| records.evidence(bindings.iter().map(|binding| &binding.column)));
     let batch = assemble(plan, bindings, records.rows_before, &misfits)?;
     records.faults.extend(misfits.into_values());
-    Ok(Decoded { batch, bad: locate(chunk, records.faults), evidence })
+    Ok(Decoded { batch, bad: locate(chunk, records.faults), evidence, unsettled: context.unsettled })
 }
 
 fn assemble(
@@ -253,11 +259,11 @@ fn assemble(
 }
 
 fn locate(chunk: &TextChunk<CsvLayout>, mut faults: Vec<Fault>) -> Vec<BadRecord> {
-    faults.sort_unstable_by_key(|(place, _)| place.start);
+    faults.sort_unstable_by_key(|(place, ..)| place.start);
     let (mut line, mut counted) = (chunk.first_line, 0);
-    let located = faults.into_iter().map(|(place, cause)| {
+    let located = faults.into_iter().map(|(place, kind, cause)| {
         line += count_lines(&chunk.text[std::mem::replace(&mut counted, place.start)..place.start]);
-        BadRecord { raw: chunk.text.slice(place), line, cause }
+        BadRecord { raw: chunk.text.slice(place), line, cause, kind }
     });
     located.collect()
 }

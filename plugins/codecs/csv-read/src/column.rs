@@ -33,6 +33,8 @@ pub(crate) struct Context<'a> {
     pub scratch: Vec<u8>,
     /// The current column's values that do not fit, by their row.
     pub misfits: Vec<(usize, Misfit)>,
+    /// Some value could not be read for want of a spelling that later values may show.
+    pub unsettled: bool,
 }
 
 pub(crate) struct Column {
@@ -44,7 +46,11 @@ pub(crate) struct Column {
 
 impl Column {
     pub fn new(index: usize, plan: ColumnPlan) -> Self {
-        let evidence = if plan.typing == Typing::TextForGood { ColumnEvidence::text() } else { Default::default() };
+        let evidence = match plan.typing {
+            Typing::TextForGood => ColumnEvidence::text(),
+            Typing::Declared => ColumnEvidence::default(),
+            Typing::Unexamined | Typing::Inferred => ColumnEvidence { kinds: kind::EXAMINED, ..Default::default() },
+        };
         Self { index, plan, evidence }
     }
 
@@ -67,7 +73,6 @@ impl Column {
         if !self.wants_survey(context.spellings) {
             return;
         }
-        self.note_examined();
         let (text, spellings, declared) = (cells.text, context.spellings, self.is_declared());
         let dialect = dialect(context.usual_mark);
         let known_mark = |evidence: &ColumnEvidence| {
@@ -117,7 +122,6 @@ impl Column {
 
     /// Appends the values to `output` and gathers evidence. Nulls at the end are left for `pad_to`.
     pub fn decode(&mut self, cells: &Cells, output: &mut ScalarColumn, context: &mut Context) {
-        self.note_examined();
         let (text, declared) = (cells.text, self.is_declared());
         match self.plan.reading {
             Reading::Text => {
@@ -219,12 +223,15 @@ impl Column {
         let fits = match (self.plan.reading, self.observe(text, spellings, context.usual_mark, &mut context.scratch)) {
             (Reading::Number(marks), Value::Number(marking, _)) => {
                 let mark = marks[dialect(context.usual_mark)].or(marking.own_mark(declared));
+                context.unsettled |= mark.is_none();
                 let number = mark.and_then(|mark| numbers::read(text, mark, &mut context.scratch));
                 let number = number.ok_or(Misfit::DecimalMark)?;
                 (declared || number.is_plain()) && output.append_number(&number)
             }
             (Reading::Moment { orders, formatted }, Value::Moment(moment) | Value::Number(_, Some(moment))) => {
-                let days = resolve(&moment, orders, formatted).ok_or(Misfit::DateFormat)?;
+                let days = resolve(&moment, orders, formatted);
+                context.unsettled |= days.is_none() && !formatted && matches!(moment.day, Day::Ordered { .. });
+                let days = days.ok_or(Misfit::DateFormat)?;
                 let timestamp = moment.on(days);
                 let midnight = !timestamp.zoned && timestamp.nanos == 0 && timestamp.seconds % 86_400 == 0;
                 output.append_timestamp(timestamp)
@@ -237,12 +244,6 @@ impl Column {
             _ => false,
         };
         if fits { Ok(()) } else { Err(Misfit::WrongType) }
-    }
-
-    fn note_examined(&mut self) {
-        if !self.is_declared() {
-            self.evidence.kinds |= kind::EXAMINED;
-        }
     }
 
     /// Adds one trimmed value of any spelling to the evidence, and says what it is.

@@ -24,8 +24,9 @@ pub struct CsvEvidence {
 }
 
 impl CsvEvidence {
-    /// Adds new columns, and `next`'s evidence to those that are `open`. Returns whether anything changed.
-    pub(crate) fn merge(&mut self, next: &Self, open: impl Fn(&ColumnEvidence) -> bool) -> bool {
+    /// Adds `next`'s evidence to the columns that are `open`, by their name and what is known of them. A new column
+    /// that is not open is text. Returns whether anything changed.
+    pub(crate) fn merge(&mut self, next: &Self, open: impl Fn(&str, Option<&ColumnEvidence>) -> bool) -> bool {
         if self.names.is_empty() {
             *self = next.clone();
             return !next.names.is_empty();
@@ -34,10 +35,10 @@ impl CsvEvidence {
         for (index, (name, seen)) in next.names.iter().zip(&next.columns).enumerate() {
             let place = if same_names { Some(index) } else { position(&self.names, name, index) };
             match place.and_then(|place| self.columns.get_mut(place)) {
-                Some(column) => changed |= open(column) && column.merge(seen),
+                Some(column) => changed |= open(name, Some(column)) && column.merge(seen),
                 None => {
                     Arc::make_mut(&mut self.names).insert(name.clone());
-                    self.columns.push(*seen);
+                    self.columns.push(if open(name, None) { *seen } else { ColumnEvidence::text() });
                     changed = true;
                 }
             }
@@ -52,7 +53,7 @@ impl CsvEvidence {
 
 /// The kinds of value in a column, as bits.
 pub(crate) mod kind {
-    /// Some row was looked at, if only a null. A column that was left out or had a declared type lacks this.
+    /// It has an inferred type, if only for want of values. A column that was left out or declared lacks this.
     pub const EXAMINED: u8 = 1;
     pub const BOOL: u8 = 1 << 1;
     pub const NUMBER: u8 = 1 << 2;

@@ -8,7 +8,7 @@ use pipeyard_codec::scalar::is_json;
 
 use crate::DecimalMark;
 use crate::dates::{Order, PerSeparator};
-use crate::evidence::ColumnEvidence;
+use crate::evidence::{ColumnEvidence, kind};
 use crate::numbers::PerDialect;
 use crate::values::Spellings;
 
@@ -47,6 +47,8 @@ pub(crate) struct ColumnPlan {
 /// Where a column's type comes from, and so what evidence is gathered of it.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Typing {
+    /// To be inferred, but earlier runs left it out.
+    Unexamined,
     Inferred,
     /// Inferred, and nothing more can change it.
     TextForGood,
@@ -85,7 +87,12 @@ impl ColumnPlan {
             }
             _ => Reading::Other,
         };
-        let inferred = if evidence.is_text_for_good() { Typing::TextForGood } else { Typing::Inferred };
-        Self { reading, typing: if declared { Typing::Declared } else { inferred } }
+        let typing = match declared {
+            true => Typing::Declared,
+            _ if evidence.kinds & kind::EXAMINED == 0 => Typing::Unexamined,
+            _ if evidence.is_text_for_good() => Typing::TextForGood,
+            _ => Typing::Inferred,
+        };
+        Self { reading, typing }
     }
 }

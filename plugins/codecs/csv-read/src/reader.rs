@@ -121,12 +121,16 @@ impl Decoder for CsvReader {
     }
 
     fn merge(&self, evidence: &mut CsvEvidence, next: &CsvEvidence) -> bool {
-        evidence.merge(next, |_| true)
+        evidence.merge(next, |_, _| true)
     }
 
-    /// A column that has shown only nulls has a type already: it went out as text, which holds whatever comes.
+    /// A column that has shown no value has a type already: it went out as text, which holds whatever comes. So did
+    /// one that `columns` lists and no file had. A declared one keeps its spelling, whichever chunks are surveyed.
     fn add_new_fields(&self, evidence: &mut CsvEvidence, next: &CsvEvidence) -> bool {
-        evidence.merge(next, |column| column.kinds & kind::EXAMINED == 0)
+        evidence.merge(next, |name, known| match known {
+            Some(column) => self.is_inferred(name) && column.kinds & kind::EXAMINED == 0,
+            None => self.columns.is_none() || !self.is_inferred(name) || !self.selects(name),
+        })
     }
 
     fn plan(&self, evidence: &CsvEvidence) -> Result<CsvPlan> {

@@ -34,7 +34,20 @@ pub(crate) enum Problem {
     },
 }
 
+pub(crate) const NOT_JSON: &str = "not JSON";
+
 impl Fault {
+    pub fn kind(&self) -> &'static str {
+        match self.problem {
+            Problem::Expected(_) | Problem::UnendedString | Problem::BadEscape | Problem::LoneSurrogate => NOT_JSON,
+            Problem::NotUtf8 => "not UTF-8",
+            Problem::DuplicateKey => "repeated key",
+            Problem::TooDeep | Problem::TooManyColumns | Problem::TooSparse => "past a limit",
+            Problem::Misfit { .. } => "wrong type",
+            Problem::NewField { .. } => "new column",
+        }
+    }
+
     /// The cause, for a record that is `text[start..]`.
     pub fn describe(&self, text: &[u8], start: usize, limits: Limits) -> String {
         let at = self.at.min(text.len());

@@ -183,6 +183,7 @@ impl Decoder for JsonReader {
             batch: records.table.finish(plan.schema.clone())?,
             bad: records.bad.unwrap_or_default(),
             evidence,
+            unsettled: false,
         })
     }
 }

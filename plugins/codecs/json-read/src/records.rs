@@ -5,7 +5,7 @@ use std::ops::Range;
 use memchr::{memchr, memchr_iter};
 use pipeyard_codec::{BadRecord, Error, Result, TextChunk};
 
-use crate::fault::Problem;
+use crate::fault::{NOT_JSON, Problem};
 use crate::layout::{Layout, item_end, object_end};
 use crate::scan::{Limits, Scan, Step, after_space, before_space};
 use crate::table::Table;
@@ -100,7 +100,7 @@ impl<'a> Records<'a> {
                     None => "the array ends after a comma, without its `]`; check whether the file was cut off",
                     Some(_) => "no record follows this comma; remove it",
                 };
-                self.reject(comma..comma + 1, None, |_| cause.into());
+                self.reject(comma..comma + 1, None, NOT_JSON, |_| cause.into());
             }
             match byte {
                 None => return Ok(()),
@@ -108,7 +108,9 @@ impl<'a> Records<'a> {
                 Some(b']') => break,
                 Some(_) if needs_comma => {
                     let end = item_end(text, at).unwrap_or_else(|| before_space(text, text.len()));
-                    self.reject(at..end, None, |_| "expected `,` or `]` before this; correct the JSON".into());
+                    self.reject(at..end, None, NOT_JSON, |_| {
+                        "expected `,` or `]` before this; correct the JSON".into()
+                    });
                     at = end;
                 }
                 Some(_) => (needs_comma, at) = (true, self.read_spanning(at, item_end)?),
@@ -116,7 +118,7 @@ impl<'a> Records<'a> {
         }
         let rest = after_space(text, at + 1)..before_space(text, text.len());
         if !rest.is_empty() {
-            self.reject(rest, None, |_| "text follows the end of the array; keep one array a file".into());
+            self.reject(rest, None, NOT_JSON, |_| "text follows the end of the array; keep one array a file".into());
         }
         Ok(())
     }
@@ -143,7 +145,9 @@ impl<'a> Records<'a> {
             let start = after_space(text, message);
             let read = self.read_record(text, start).and_then(|end| self.nothing_more(text, end));
             if start == end {
-                self.reject(message..end, Some(number), |_| "the message is empty; send a JSON object".into());
+                self.reject(message..end, Some(number), NOT_JSON, |_| {
+                    "the message is empty; send a JSON object".into()
+                });
             } else if self.settle(text, start, read).is_none() {
                 self.reject_for_fault(message..end, Some(number))?;
             }
@@ -200,19 +204,25 @@ impl<'a> Records<'a> {
         if let Problem::TooSparse = self.scan.fault.problem {
             return Err(Error::Data(describe(&self.scan)));
         }
-        self.reject(record, line, describe);
+        self.reject(record, line, self.scan.fault.kind(), describe);
         Ok(())
     }
 
     /// Lines are counted unless `line` is given.
-    fn reject(&mut self, record: Range<usize>, line: Option<u64>, cause: impl FnOnce(&Scan) -> String) {
+    fn reject(
+        &mut self,
+        record: Range<usize>,
+        line: Option<u64>,
+        kind: &'static str,
+        cause: impl FnOnce(&Scan) -> String,
+    ) {
         let Some(bad) = &mut self.bad else { return };
         let line = line.unwrap_or_else(|| {
             let (from, line) = self.counted;
             self.counted = (record.start, line + count_lines(&self.text[from..record.start]));
             self.counted.1
         });
-        bad.push(BadRecord { raw: self.chunk.text.slice(record), line, cause: cause(&self.scan) });
+        bad.push(BadRecord { raw: self.chunk.text.slice(record), line, cause: cause(&self.scan), kind });
     }
 }
 

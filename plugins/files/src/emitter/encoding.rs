@@ -89,7 +89,7 @@ impl BlockEncoder {
                 Some(index) => {
                     let cause =
                         format!("column `{}`: the value is too long to name a folder", self.partition_by[index]);
-                    rejects.push(Reject::rows(rows, cause));
+                    rejects.push(Reject::rows(rows, cause).of_kind("past a limit"));
                 }
                 None => partitions.push((names.join("/") + "/", rows)),
             }

@@ -64,7 +64,7 @@ impl FileFormat for Csv {
     }
 }
 
-/// Writes JSON Lines: one object a line.
+/// Writes JSON Lines: one object a line. That holds for a path that ends in `.json` too.
 #[derive(Deserialize, JsonSchema)]
 pub struct Jsonl {
     #[serde(flatten)]

@@ -137,6 +137,8 @@ impl<F: FileFormat> Emitter for FileEmitter<F> {
                 return needs_folder("maxFileBytes", "`maxFileBytes`");
             } else if facts.endless && !is_stream {
                 return needs_folder("path", "an endless run");
+            } else if facts.shard.is_some() && !is_stream {
+                return needs_folder("path", "`--shard`");
             }
         }
         let partition_bytes = if files.partition_by.is_empty() { 0 } else { PARTITIONED_BLOCK_BYTES };
@@ -150,8 +152,8 @@ impl<F: FileFormat> Emitter for FileEmitter<F> {
             commit_limit: is_stream.then(|| "writes to a pipe, which cannot take anything back".into()),
             fixed_columns: !files.is_folder() && !F::ADDS_COLUMNS,
             block_bytes: codec.encoder.block_bytes().max(partition_bytes),
-            wants_exactly_once: false,
             waits: store.remote || is_stream,
+            ..EmitterPlan::default()
         })
     }
 

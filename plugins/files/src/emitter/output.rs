@@ -10,7 +10,7 @@ use std::{
 
 use arrow_schema::{Schema, SchemaRef};
 use pipeyard_plugin::{
-    Changes, Claim, EmitterStart, Epoch, Error, Prepared, Reject, Result, StagingHandle, StoreHandle,
+    Changes, Claim, EmitterStart, Epoch, Error, Prepared, Reject, Result, Shard, StagingHandle, StoreHandle,
 };
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,7 @@ use crate::{
 
 const STATUS_KEY: &str = "output";
 const PART_PREFIX: &str = "part-";
+const SHARD_PREFIX: &str = "s";
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -58,6 +59,7 @@ pub struct Output {
     store: StoreHandle,
     staging: StagingHandle,
     endless: bool,
+    shard: Option<Shard>,
     is_pipe: bool,
     status: Status,
     /// By partition.
@@ -88,7 +90,7 @@ impl Output {
             store.stage(&Claim {
                 target: options.path.clone(),
                 durable: start.writer.is_some(),
-                owner: start.writer.unwrap_or("run".into()),
+                owner: start.writer.unwrap_or(format!("run{}", start.facts.shard.map_or(0, |shard| shard.index))),
                 saved: files.iter().map(|(url, file)| (url.clone(), file.token.clone())).collect(),
                 publishing: saved.as_ref().is_some_and(|saved| saved.publishing.is_some()),
             })?
@@ -103,6 +105,7 @@ impl Output {
             store,
             staging,
             endless: start.facts.endless,
+            shard: start.facts.shard,
             is_pipe,
             status: Status { ending, ..saved.unwrap_or(fresh) },
             open: BTreeMap::new(),
@@ -146,7 +149,8 @@ impl Output {
         Ok(())
     }
 
-    /// The published file, or the published parts with their numbers.
+    /// The published file, or the published parts with their numbers. Those of a run with other shards, or with none,
+    /// are shared out among this run's, so that none outlives being replaced.
     fn earlier_files(&self) -> Result<Vec<(String, u64)>> {
         let path = &self.options.path;
         if !self.options.is_folder() {
@@ -156,7 +160,11 @@ impl Output {
             let (folders, name) = url.strip_prefix(path.as_str())?.rsplit_once('/').unwrap_or(("", &url[path.len()..]));
             // Parts in any other folder below are another pipeline's.
             let is_ours = folders.is_empty() || folders.split('/').all(|folder| folder.contains('='));
-            name.strip_prefix(PART_PREFIX).filter(|_| is_ours)?.split_once('.')?.0.parse().ok()
+            let stem = name.strip_prefix(PART_PREFIX).filter(|_| is_ours)?.split_once('.')?.0;
+            let (writer, number) =
+                stem.strip_prefix(SHARD_PREFIX).map_or(Some(("0", stem)), |rest| rest.split_once('-'))?;
+            let writer: u32 = writer.parse().ok()?;
+            number.parse().ok().filter(|_| self.shard.is_none_or(|shard| writer % shard.count == shard.index))
         };
         let files = self.store.list(path, &None, &true)?.into_iter();
         Ok(files.filter_map(|file| number(&file.url).map(|number| (file.url, number))).collect())
@@ -206,7 +214,9 @@ impl Output {
     fn begin(&mut self, partition: &str, schema: &SchemaRef) -> Result<Result<Part, String>> {
         let (path, codec, staging) = (self.options.path.clone(), &self.codec, &self.staging);
         if self.options.is_folder() {
-            let url = format!("{path}{partition}{PART_PREFIX}{:08}.{}", self.status.next_part, self.status.ending);
+            let shard = self.shard.map(|shard| format!("{SHARD_PREFIX}{:04}-", shard.index)).unwrap_or_default();
+            let Status { next_part, ending, .. } = &self.status;
+            let url = format!("{path}{partition}{PART_PREFIX}{shard}{next_part:08}.{ending}");
             self.status.next_part += 1;
             return Part::begin(url, schema, codec, staging).map(Ok);
         }
@@ -229,7 +239,9 @@ impl Output {
         let max_age = Duration::from_millis(self.options.max_file_age_ms);
         // A clock that was set back counts as time passed.
         let is_old = self.status.held_since.is_some_and(|since| !since.elapsed().is_ok_and(|age| age < max_age));
-        let rolls = epoch.flush || (self.endless && is_old);
+        // Some stores lose what is staged for a name when the earlier part of that name is removed.
+        let replaces = self.status.mode == Mode::Replacing && !self.complete.is_empty();
+        let rolls = epoch.flush || (self.endless && (is_old || replaces));
         if epoch.last || (rolls && self.options.is_folder()) {
             std::mem::take(&mut self.open).into_values().try_for_each(|part| self.finish(part))?;
             self.status.held_since = None;
@@ -284,5 +296,5 @@ impl Output {
 }
 
 fn refuse(rows: Vec<arrow_array::RecordBatch>, cause: &str) -> Vec<Reject> {
-    rows.into_iter().map(|rows| Reject::rows(rows, cause)).collect()
+    rows.into_iter().map(|rows| Reject::rows(rows, cause).of_kind("other columns")).collect()
 }

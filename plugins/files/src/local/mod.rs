@@ -7,14 +7,19 @@ use std::{
     io::{self, ErrorKind},
     os::unix::fs::MetadataExt,
     path::Path,
+    time::UNIX_EPOCH,
 };
 
+use parking_lot::Mutex;
 use pipeyard_plugin::{
     Blob, Claim, Component, Context, Entry, Error, Host, Reader, ReaderHandle, Result, StagingHandle, Store,
-    StoreComponent, StorePlan,
+    StoreComponent, StorePlan, Walk, WalkHandle,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
+
+const PAGE_FILES: usize = 1024;
+const INODE: &str = "inode ";
 
 /// Files on this machine: any plain path, or `file://` and an absolute one.
 #[derive(Deserialize, JsonSchema)]
@@ -63,7 +68,43 @@ fn sync_folder(folder: &Path) -> io::Result<()> {
 fn entry(url: String, file: &Metadata) -> Entry {
     // The change time moves also when a tool puts the modification time back.
     let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()].map(|part| part.to_string());
-    Entry { url, size: file.len(), version: format!("{}:{}", file.ino(), times.join(".")) }
+    // An inode's number is soon used again, but not with the same time of birth.
+    let born = file.created().or_else(|_| file.modified()).ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+    let version = format!("{}{}:{}", inode(file), born.unwrap_or_default().as_nanos(), times.join("."));
+    Entry { url, size: file.len(), version }
+}
+
+fn inode(file: &Metadata) -> String {
+    format!("{INODE}{} ", file.ino())
+}
+
+/// What a local file keeps of its version when it is renamed. `None` for the version of any other store.
+pub fn identity(version: &str) -> Option<&str> {
+    Some(version.strip_prefix(INODE)?.split_once(':')?.0)
+}
+
+/// Whatever cannot be read as a file is given without a version, so that it fails alone when it is opened.
+struct LocalWalk {
+    folder: String,
+    items: Mutex<walkdir::IntoIter>,
+}
+
+impl Walk for LocalWalk {
+    fn next(&self) -> Result<Vec<Entry>> {
+        let root = path_of(&self.folder);
+        let file = |item: Result<walkdir::DirEntry, walkdir::Error>| {
+            let path = item.as_ref().map_or_else(walkdir::Error::path, |item| Some(item.path()))?;
+            let below = path.strip_prefix(root).ok()?;
+            let url = format!("{}{}", self.folder, below.to_string_lossy());
+            match (&item, fs::metadata(path)) {
+                (Err(error), _) if error.io_error().is_some_and(is_missing) => None,
+                (Ok(_), Ok(file)) if file.is_dir() => None,
+                (Ok(_), Ok(file)) if file.is_file() && below.to_str().is_some() => Some(entry(url, &file)),
+                _ => Some(Entry { url, size: 0, version: String::new() }),
+            }
+        };
+        Ok(self.items.lock().by_ref().filter_map(file).take(PAGE_FILES).collect())
+    }
 }
 
 impl Store for LocalStore {
@@ -99,9 +140,17 @@ impl Store for LocalStore {
         Ok(entries)
     }
 
+    fn walk(&self, folder: &str) -> Result<Option<WalkHandle>> {
+        let items = Mutex::new(walkdir::WalkDir::new(path_of(folder)).min_depth(1).into_iter());
+        Ok(Some(WalkHandle::new(LocalWalk { folder: folder.into(), items })))
+    }
+
     fn open(&self, entry: &Entry) -> Result<ReaderHandle> {
+        if entry.version.is_empty() {
+            return Err(Error::new("it is no regular file, or its name is not UTF-8"));
+        }
         let file = File::open(path_of(&entry.url))?;
-        if entry.version.split(':').next() != Some(&file.metadata()?.ino().to_string()) {
+        if !entry.version.starts_with(&inode(&file.metadata()?)) {
             return Err(Error::new("another file has just taken its place; run again"));
         }
         Ok(ReaderHandle::new(LocalReader(file)))

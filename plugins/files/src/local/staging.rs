@@ -152,16 +152,17 @@ impl Staging for LocalStaging {
     }
 
     fn save(&self, url: &str, complete: &bool) -> Result<String> {
-        let token = self.with_file(url, |file, (token, saved)| {
-            if self.durable || *complete {
-                file.sync_data()?;
-            }
-            if self.durable && !*saved {
-                self.lock.sync_all()?;
-            }
-            (token.complete, *saved) = (*complete, true);
-            Ok(token.clone())
+        let (file, token, was_saved) = self.with_file(url, |file, (token, saved)| {
+            token.complete = *complete;
+            Ok((file.try_clone()?, token.clone(), std::mem::replace(saved, true)))
         })?;
+        // Outside the lock, so that files which are written side by side wait for the disk side by side.
+        if self.durable || *complete {
+            file.sync_data().context(|| format!("cannot write {url}"))?;
+        }
+        if self.durable && !was_saved {
+            self.lock.sync_all()?;
+        }
         Ok(serde_json::to_string(&token)?)
     }
 
@@ -179,6 +180,7 @@ impl Staging for LocalStaging {
             changed.extend(target.ancestors().skip(2).take_while(below_root).map(PathBuf::from));
             changed.insert(parent_of(&target).to_owned());
         }
+        drop(files);
         Ok(changed.iter().try_for_each(|folder| sync_folder(folder))?)
     }
 }

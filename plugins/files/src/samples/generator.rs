@@ -1,5 +1,4 @@
 use std::{
-    ops::Range,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -7,9 +6,11 @@ use std::{
 use arrow_array::{
     ArrayRef, BooleanArray, Decimal128Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
 };
-use pipeyard_plugin::{Component, Host, RecordSource, Result, Resume, RunFacts, SourcePlan, Yield};
+use pipeyard_plugin::{Chunk, Component, Host, Next, Result, Resume, RunFacts, Shard, Source, SourcePlan, SourceStart};
 use schemars::JsonSchema;
 use serde::Deserialize;
+
+use super::{POSITION_KEY, own_ids};
 
 const BATCH_ROWS: u64 = 8192;
 const TICK: Duration = Duration::from_millis(10);
@@ -25,7 +26,7 @@ const ITEMS: [&str; 6] = ["bolt", "elbow joint", "flange", "gasket", "pipe, 5\""
 pub struct Options {
     /// How many rows. Without it the source is endless.
     count: Option<u64>,
-    /// Without it, rows come as fast as they are taken.
+    /// For all shards together. Without it, rows come as fast as they are taken.
     #[schemars(range(min = 1))]
     rate_per_second: Option<u64>,
     /// Another seed gives other rows.
@@ -35,6 +36,7 @@ pub struct Options {
 pub struct GeneratorSource {
     options: Options,
     host: Host,
+    shard: Option<Shard>,
     next_id: u64,
     /// When this run began, and at which id.
     began: (Instant, u64),
@@ -46,24 +48,26 @@ impl Component for GeneratorSource {
     type Options = Options;
 }
 
-impl RecordSource for GeneratorSource {
-    type Record = ();
-    type Position = u64;
-
-    fn plan(options: &Options, _: &RunFacts) -> Result<SourcePlan> {
+impl Source for GeneratorSource {
+    fn plan(options: &Options, _: &RunFacts, _: &Host) -> Result<SourcePlan> {
         let endless = options.count.is_none();
-        Ok(SourcePlan { endless, rereadable: true, resume: Resume::Exact, ..SourcePlan::default() })
+        Ok(SourcePlan { endless, rereadable: true, shards: true, resume: Resume::Exact, ..SourcePlan::default() })
     }
 
-    fn open(options: &Options, position: Option<u64>, host: &Host) -> Result<Self> {
-        let next_id = position.unwrap_or(0);
-        Ok(Self { options: options.clone(), host: host.clone(), next_id, began: (Instant::now(), next_id) })
+    fn open(options: &Options, start: SourceStart, host: &Host) -> Result<Self> {
+        let (next_id, shard) = (start.state.get(POSITION_KEY)?.unwrap_or(0), start.facts.shard);
+        Ok(Self { options: options.clone(), host: host.clone(), shard, next_id, began: (Instant::now(), next_id) })
     }
 
-    fn next(&mut self) -> Result<Yield<()>> {
-        let mut rows = self.remaining().unwrap_or(u64::MAX).min(BATCH_ROWS);
+    fn total(&self) -> Option<u64> {
+        self.options.count.map(|count| count.saturating_sub(self.next_id))
+    }
+
+    fn next(&mut self) -> Result<Next> {
+        let shards = self.shard.map_or(1, |shard| u64::from(shard.count));
+        let mut rows = self.total().unwrap_or(u64::MAX).min(BATCH_ROWS * shards);
         if rows == 0 {
-            return Ok(Yield::End);
+            return Ok(Next::End);
         }
         if let Some(rate) = self.options.rate_per_second {
             let due = (self.began.0.elapsed().as_secs_f64() * rate as f64) as u64;
@@ -73,24 +77,19 @@ impl RecordSource for GeneratorSource {
                 rows = allowed;
             }
         }
+        if rows == 0 {
+            return Ok(Next::Idle);
+        }
+        let (ids, seed) = (own_ids(self.next_id..self.next_id + rows, self.shard), self.options.seed);
         self.next_id += rows;
-        Ok(if rows == 0 {
-            Yield::Idle
-        } else {
-            Yield::Batch(orders(self.next_id - rows..self.next_id, self.options.seed)?)
-        })
-    }
-
-    fn position(&self) -> u64 {
-        self.next_id
-    }
-
-    fn remaining(&self) -> Option<u64> {
-        self.options.count.map(|count| count.saturating_sub(self.next_id))
+        let mut chunk = Chunk::new(move || Ok(orders(ids, seed)?.into()));
+        chunk.progress = rows;
+        chunk.changes.set(POSITION_KEY, &self.next_id)?;
+        Ok(Next::Chunk(chunk))
     }
 }
 
-fn orders(ids: Range<u64>, seed: u64) -> Result<RecordBatch> {
+fn orders(ids: impl Iterator<Item = u64> + Clone, seed: u64) -> Result<RecordBatch> {
     // SplitMix64, spelt out because a resumed run must make the same rows in every release.
     let draw = |column: u64, below: u64| {
         ids.clone().map(move |id| {

@@ -1,7 +1,12 @@
-use pipeyard_plugin::{Component, Error, Host, RecordSource, Result, Resume, RunFacts, SourcePlan, Yield};
+use pipeyard_plugin::{
+    Changes, Chunk, Component, Error, Host, MessageDecoderHandle, Messages, Next, Payload, Reject, Result, Resume,
+    RunFacts, Source, SourcePlan, SourceStart,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+use super::{POSITION_KEY, own_ids};
 
 /// Gives the records that are written in the spec, typed as by `jsonl-source`.
 #[derive(Deserialize, JsonSchema)]
@@ -11,20 +16,20 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Position {
+struct Position {
     count: usize,
     crc: u32,
 }
 
 impl Position {
-    fn after(records: &[Map<String, Value>]) -> Result<Self> {
-        Ok(Self { count: records.len(), crc: crc32fast::hash(&serde_json::to_vec(records)?) })
+    fn after(records: &[Vec<u8>]) -> Self {
+        Self { count: records.len(), crc: crc32fast::hash(&records.concat()) }
     }
 }
 
 pub struct InlineSource {
-    unread: Vec<Map<String, Value>>,
-    end: Position,
+    decoder: MessageDecoderHandle,
+    unread: Option<(Messages, Changes)>,
 }
 
 impl Component for InlineSource {
@@ -33,31 +38,59 @@ impl Component for InlineSource {
     type Options = Options;
 }
 
-impl RecordSource for InlineSource {
-    type Record = Map<String, Value>;
-    type Position = Position;
-
-    fn plan(_: &Options, _: &RunFacts) -> Result<SourcePlan> {
-        Ok(SourcePlan { rereadable: true, resume: Resume::Exact, ..SourcePlan::default() })
+impl Source for InlineSource {
+    fn plan(_: &Options, _: &RunFacts, _: &Host) -> Result<SourcePlan> {
+        let resume = Resume::Exact;
+        Ok(SourcePlan { rereadable: true, infers_types: true, shards: true, resume, ..SourcePlan::default() })
     }
 
-    fn open(options: &Options, position: Option<Position>, _: &Host) -> Result<Self> {
-        let (read, unread) =
-            options.records.split_at(position.map_or(0, |saved| saved.count).min(options.records.len()));
-        if position.is_some() && position != Some(Position::after(read)?) {
+    fn open(options: &Options, start: SourceStart, host: &Host) -> Result<Self> {
+        let records = options.records.iter().map(serde_json::to_vec).collect::<Result<Vec<_>, _>>()?;
+        let saved: Option<Position> = start.state.get(POSITION_KEY)?;
+        if saved.is_some_and(|saved| records.get(..saved.count).map(Position::after) != Some(saved)) {
             return Err(Error::new(
                 "`records` has changed in the part that was already read; add new records at its end, or run \
                  `pipeyard checkpoint reset` to start from the top",
             ));
         }
-        Ok(Self { unread: unread.to_vec(), end: Position::after(&options.records)? })
+        let decoder = host.format("json", &Value::Null)?.decoder(&start)?;
+        let mut changes = Changes::default();
+        if start.facts.shard.is_some() && saved.is_none() && !start.replaying {
+            // Every shard takes its types from all of the records.
+            changes = decoder.enqueue(&records.iter().collect())?.decode()?.changes;
+        }
+        changes.set(POSITION_KEY, &Position::after(&records))?;
+        let unread = own_ids(saved.map_or(0, |saved| saved.count as u64)..records.len() as u64, start.facts.shard);
+        let unread = unread.map(|index| &records[index as usize]).collect();
+        Ok(Self { decoder, unread: Some((unread, changes)) })
     }
 
-    fn next(&mut self) -> Result<Yield<Self::Record>> {
-        Ok(if self.unread.is_empty() { Yield::End } else { Yield::Records(std::mem::take(&mut self.unread)) })
+    fn next(&mut self) -> Result<Next> {
+        let Some((messages, changes)) = self.unread.take() else { return Ok(Next::End) };
+        let mut chunk = self.chunk(messages)?;
+        chunk.changes = changes;
+        Ok(Next::Chunk(chunk))
     }
 
-    fn position(&self) -> Position {
-        self.end
+    fn replay(&mut self, rejects: Vec<Reject>) -> Result<Chunk> {
+        let text = |reject: Reject| match reject.payload {
+            Payload::Raw { bytes, .. } => Ok(bytes),
+            Payload::Rows(_) => Err(Error::new("this is no source's dead letter")),
+        };
+        self.chunk(rejects.into_iter().map(text).collect::<Result<_>>()?)
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        self.decoder.review()
+    }
+}
+
+impl InlineSource {
+    fn chunk(&self, messages: Messages) -> Result<Chunk> {
+        let queued = self.decoder.enqueue(&messages)?;
+        Ok(Chunk::new(move || {
+            let reject = |index, cause| Reject::raw("`records`".into(), messages.get(index), String::new(), cause);
+            Ok(queued.decode()?.into_decoded(reject))
+        }))
     }
 }

@@ -10,6 +10,7 @@ use pipeyard_plugin::{Error, Result};
 use super::{
     Cut, Cutter, Input, Piece,
     ledger::{Mark, changed},
+    share::Share,
     window::open_pipe,
 };
 use crate::{data_error, location::StoredFile};
@@ -27,6 +28,7 @@ pub struct ColumnarCutter {
     /// `None` for a watched file that its writer has not finished.
     file: Option<ColumnarFile>,
     size: u64,
+    share: Option<Share>,
     mark: Mark,
 }
 
@@ -56,7 +58,7 @@ impl ColumnarCutter {
             }
             opened => Some(opened.map_err(data_error)?),
         };
-        Ok(Self { file, size, mark: Mark { offset, crc, indirect: true, ..Mark::default() } })
+        Ok(Self { file, size, share: input.share, mark: Mark { offset, crc, indirect: true, ..Mark::default() } })
     }
 }
 
@@ -94,6 +96,10 @@ impl ReadAt for Spooled {
 impl Cutter<ColumnarChunk> for ColumnarCutter {
     fn cut(&mut self, _: usize) -> Result<Cut<ColumnarChunk>> {
         let Some(file) = &mut self.file else { return Ok(Cut::End) };
+        if let Some(share) = self.share {
+            file.pass_row_groups(|group| !share.has(group as u64));
+            self.mark.offset = file.rows_cut();
+        }
         let Some(chunk) = file.next_chunk().map_err(data_error)? else {
             self.mark.done = true;
             return Ok(Cut::End);
@@ -102,7 +108,7 @@ impl Cutter<ColumnarChunk> for ColumnarCutter {
         self.mark.done = file.total_rows() == Some(self.mark.offset);
         // Only a file that is one piece is known to be small enough to share a chunk.
         let weight = if start == 0 && self.mark.done { (self.size * EXPANSION) as usize } else { usize::MAX };
-        Ok(Cut::Piece(Piece { chunk, weight, start: start + 1 }))
+        Ok(Cut::Piece(Piece { chunk, weight, start: start + 1, lines_from: 0 }))
     }
 
     fn mark(&self) -> Mark {

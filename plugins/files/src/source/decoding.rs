@@ -2,30 +2,31 @@
 
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray};
-use arrow_schema::{DataType, Field, Schema};
-use pipeyard_codec::Selection;
-use pipeyard_plugin::{Chunk, Context, Decoded, Error, Payload, Records, Reject, Result};
+use arrow_array::RecordBatch;
+use pipeyard_codec::Decoder;
+use pipeyard_plugin::{Changes, Chunk, Context, Decoded, Error, Payload, Records, Reject, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ChunkOf, FileFormat, Piece};
-use crate::{data_error, hive, location, typer::Typer};
+use super::{ChunkOf, FileFormat, Piece, partitions::PartitionColumns};
+use crate::{data_error, typer::Typer};
 
 /// Where a piece came from.
-pub struct Origin {
-    pub name: String,
+struct Origin {
+    name: String,
     /// For a dead letter, where it first stood.
     position: Option<String>,
+    /// See [`Piece::lines_from`].
+    lines_from: u64,
+}
+
+pub fn line_name(line: u64, counted_from: u64) -> String {
+    if counted_from == 0 { line.to_string() } else { format!("{line} (counted from byte {counted_from})") }
 }
 
 impl Origin {
-    pub fn of_file(url: &str) -> Self {
-        Self { name: if url == "-" { "stdin".into() } else { location::public(url) }, position: None }
-    }
-
     fn place<F: FileFormat>(&self, line: u64) -> String {
-        self.position.clone().unwrap_or_else(|| format!("{}{}{line}", self.name, F::UNIT))
+        self.position.clone().unwrap_or_else(|| format!("{}{}{}", self.name, F::UNIT, line_name(line, self.lines_from)))
     }
 }
 
@@ -38,7 +39,7 @@ struct LetterContext {
 
 pub struct Pieces<F: FileFormat> {
     chunks: Vec<ChunkOf<F>>,
-    origins: Vec<Arc<Origin>>,
+    origins: Vec<Origin>,
     position: Option<String>,
 }
 
@@ -53,7 +54,18 @@ impl<F: FileFormat> Pieces<F> {
         self.chunks.is_empty()
     }
 
-    pub fn push(&mut self, piece: Piece<ChunkOf<F>>, origin: Arc<Origin>) {
+    pub fn files(&self) -> impl Iterator<Item = &str> {
+        self.origins.iter().map(|origin| origin.name.as_str())
+    }
+
+    /// Settles the types by these pieces, and decodes none of them.
+    pub fn teach(self, typer: &Typer<F::Decoder>, changes: &mut Changes) -> Result<()> {
+        let survey = |(chunk, file)| typer.decoder.survey(chunk).map_err(|error| data_error(error).context(file));
+        typer.learn(&self.chunks.iter().zip(self.files()).map(survey).collect::<Result<Vec<_>>>()?, changes)
+    }
+
+    pub fn push(&mut self, piece: Piece<ChunkOf<F>>, name: &str) {
+        let origin = Origin { name: name.into(), position: None, lines_from: piece.lines_from };
         self.position.get_or_insert_with(|| origin.place::<F>(piece.start));
         self.chunks.push(piece.chunk);
         self.origins.push(origin);
@@ -67,7 +79,7 @@ impl<F: FileFormat> Pieces<F> {
             };
             let context: LetterContext = serde_json::from_str(&context).context(|| "a dead letter's context")?;
             pieces.chunks.push(options.revive(bytes, context.layout)?);
-            pieces.origins.push(Arc::new(Origin { name: context.file, position }));
+            pieces.origins.push(Origin { name: context.file, position, lines_from: 0 });
         }
         Ok(pieces)
     }
@@ -85,7 +97,7 @@ impl<F: FileFormat> Pieces<F> {
                     let context = LetterContext { file: origin.name.clone(), layout: F::layout(chunk)? };
                     let context = serde_json::to_string(&context)?;
                     let reject = |bad: pipeyard_codec::BadRecord| {
-                        Reject::raw(origin.place::<F>(bad.line), bad.raw, context.clone(), bad.cause)
+                        Reject::raw(origin.place::<F>(bad.line), bad.raw, context.clone(), bad.cause).of_kind(bad.kind)
                     };
                     records.rejects.extend(bad.into_iter().map(reject));
                 }
@@ -101,50 +113,5 @@ impl<F: FileFormat> Pieces<F> {
         });
         chunk.position = position;
         chunk
-    }
-}
-
-/// Text columns for `column=value` folders below the source's own, where the files do not have those columns.
-pub struct PartitionColumns {
-    root: String,
-    names: Vec<String>,
-    /// The user's `columns`.
-    order: Option<Vec<String>>,
-}
-
-impl PartitionColumns {
-    /// Also keeps the decoder from insisting on these columns, since the files may lack them.
-    pub fn find<'a>(root: &str, files: impl Iterator<Item = &'a str>, selection: &mut Selection) -> Self {
-        let mut names: Vec<String> = Vec::new();
-        for (name, _) in files.filter_map(|file| file.strip_prefix(root)).flat_map(hive::partition_values) {
-            if !names.contains(&name) && selection.includes(&name) {
-                names.push(name);
-            }
-        }
-        let order = selection.columns.clone().filter(|_| !names.is_empty());
-        if order.is_some() {
-            let listed = selection.columns.take().unwrap_or_default();
-            selection.used = Some(listed.into_iter().filter(|name| selection.includes(name)).collect());
-        }
-        Self { root: root.into(), names, order }
-    }
-
-    fn add_to(&self, batch: RecordBatch, file: &str) -> Result<RecordBatch> {
-        let values: Vec<_> = file.strip_prefix(&self.root).into_iter().flat_map(hive::partition_values).collect();
-        if self.names.is_empty() {
-            return Ok(batch);
-        }
-        let (schema, mut columns, rows) = batch.into_parts();
-        let mut fields = schema.fields().to_vec();
-        for name in self.names.iter().filter(|name| schema.field_with_name(name).is_err()) {
-            let value = values.iter().rfind(|(column, _)| column == name).and_then(|(_, value)| value.as_deref());
-            fields.push(Arc::new(Field::new(name, DataType::Utf8, true)));
-            columns.push(Arc::new(std::iter::repeat_n(value, rows).collect::<StringArray>()) as ArrayRef);
-        }
-        let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let batch = RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?;
-        let Some(order) = &self.order else { return Ok(batch) };
-        let indices = order.iter().map(|name| batch.schema_ref().index_of(name)).collect::<Result<Vec<_>, _>>();
-        Ok(batch.project(&indices.context(|| "`columns`")?)?)
     }
 }

@@ -15,12 +15,15 @@ use serde_json::Value;
 use super::{
     ChunkOf, Cutter, FileFormat, FileOptions, Input,
     columnar::{ColumnarCutter, Container},
-    text::{Ending, TextCutter, TextOptions},
+    share::BLOCK_BYTES,
+    text::{Framing, TextCutter, TextOptions},
 };
 use crate::data_error;
 
+const WHOLE_FILE: u64 = u64::MAX;
+
 macro_rules! text_source {
-    ($(#[$doc:meta])* $format:ident($read:ty, $reader:ty), $name:literal, $endings:expr, $example:literal) => {
+    ($(#[$doc:meta])* $format:ident($read:ty, $reader:ty), $name:literal, $endings:expr, $piece:expr, $example:literal) => {
         $(#[$doc])*
         #[derive(Clone, Deserialize, JsonSchema)]
         pub struct $format {
@@ -37,6 +40,7 @@ macro_rules! text_source {
             const EXAMPLE: &str = $example;
             const ENDINGS: &[&str] = $endings;
             const UNIT: &str = ":";
+            const SHARED_BYTES: u64 = $piece;
             type Decoder = $reader;
 
             fn files(&self) -> &FileOptions {
@@ -64,7 +68,7 @@ macro_rules! text_source {
 }
 
 macro_rules! columnar_source {
-    ($(#[$doc:meta])* $format:ident, $name:literal, $endings:expr, $example:literal) => {
+    ($(#[$doc:meta])* $format:ident, $name:literal, $endings:expr, $piece:expr, $example:literal) => {
         $(#[$doc])*
         #[derive(Clone, Deserialize, JsonSchema)]
         pub struct $format {
@@ -77,6 +81,7 @@ macro_rules! columnar_source {
             const EXAMPLE: &str = $example;
             const ENDINGS: &[&str] = $endings;
             const UNIT: &str = ", row ";
+            const SHARED_BYTES: u64 = $piece;
             type Decoder = ColumnarReader;
 
             fn files(&self) -> &FileOptions {
@@ -104,29 +109,33 @@ macro_rules! columnar_source {
 
 text_source! {
     /// Reads CSV and TSV. Each file's delimiter, and the types that fit the whole input, are found by themselves.
-    Csv(CsvReadOptions, CsvReader), "csv-source", &["csv", "tsv"],
+    Csv(CsvReadOptions, CsvReader), "csv-source", &["csv", "tsv"], WHOLE_FILE,
     r#"{"path": "orders/*.csv.gz", "schema": {"price": "decimal(12,2)"}}"#
 }
 
 text_source! {
     /// Reads JSON Lines, or one JSON array of records. Objects become structs, and arrays lists.
-    Jsonl(JsonReadOptions, JsonReader), "jsonl-source", &["jsonl", "ndjson", "json"],
+    Jsonl(JsonReadOptions, JsonReader), "jsonl-source", &["jsonl", "ndjson", "json"], BLOCK_BYTES,
     r#"{"path": "events/", "follow": true}"#
 }
 
 columnar_source! {
     /// Reads Parquet.
-    Parquet, "parquet-source", &["parquet", "pq"], r#"{"path": "orders/", "columns": ["id", "price"]}"#
+    Parquet, "parquet-source", &["parquet", "pq"], 1, r#"{"path": "orders/", "columns": ["id", "price"]}"#
 }
 
 columnar_source! {
     /// Reads Arrow IPC, as a file (Feather) or a stream.
-    Arrow, "arrow-source", &["arrow", "arrows", "feather", "ipc"], r#"{"path": "orders.arrow"}"#
+    Arrow, "arrow-source", &["arrow", "arrows", "feather", "ipc"], WHOLE_FILE, r#"{"path": "orders.arrow"}"#
 }
 
-impl Ending for CsvReader {}
+impl Framing for CsvReader {}
 
-impl Ending for JsonReader {
+impl Framing for JsonReader {
+    fn is_line_by_line(&self, layout: &Layout) -> bool {
+        *layout == Layout::Lines
+    }
+
     fn closes(&self, layout: &Layout, rest: &[u8]) -> pipeyard_codec::Result<bool> {
         self.check_end(layout, rest).map(|()| *layout == Layout::Array)
     }

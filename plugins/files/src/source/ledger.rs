@@ -1,11 +1,11 @@
 //! How far each file has been read, so that a later run takes only what is new.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 
 use pipeyard_plugin::{Changes, Entry, Error, Result, State};
 use serde::{Deserialize, Serialize};
 
-use crate::location;
+use crate::{local::identity, location};
 
 const KEY_PREFIX: &str = "file:";
 
@@ -18,7 +18,10 @@ pub struct Mark {
     /// How many lines of text end before the offset.
     #[serde(skip_serializing_if = "is_default")]
     pub lines: u64,
-    /// The CRC-32 of the text before the offset, or of a whole columnar file.
+    /// Where `lines` are counted from, in a shard that has passed over other shards' lines unread.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lines_from: u64,
+    /// The CRC-32 of the text that was read, or of a whole columnar file.
     pub crc: Option<u32>,
     /// The offset is not one in the stored bytes, because those were inflated, transcoded or columnar.
     #[serde(skip_serializing_if = "is_default")]
@@ -92,12 +95,16 @@ impl Ledger {
         self.0.get(&location::public(&entry.url))
     }
 
-    /// The listed files that may have something new. Fails early where the listing alone shows a loss.
+    /// The listed files that may have something new. Fails early where the listing alone shows a loss. Files that
+    /// were begun come first, so that a rotated one stops the run before its content is read under its new name.
     pub fn unread(&self, listed: Vec<Entry>) -> Result<VecDeque<Entry>> {
         let names: HashSet<String> = listed.iter().map(|entry| location::public(&entry.url)).collect();
-        if let Some((name, _)) = self.0.iter().find(|(name, record)| !record.mark.done && !names.contains(*name)) {
+        let gone = || self.0.iter().filter(|(name, _)| !names.contains(*name));
+        if let Some((name, _)) = gone().find(|(_, record)| !record.mark.done) {
             return Err(changed("has gone before it was read to its end").context(name));
         }
+        let read = gone().filter(|(_, record)| record.mark.offset > 0);
+        let earlier_names: HashMap<_, _> = read.map(|(name, record)| (identity(&record.version), name)).collect();
         let mut unread = VecDeque::new();
         for entry in listed {
             match self.record(&entry) {
@@ -105,9 +112,19 @@ impl Ledger {
                 Some(record) if !record.mark.indirect && entry.size < record.mark.offset => {
                     return Err(changed("is shorter than what was read of it").context(location::public(&entry.url)));
                 }
+                None if let Some(earlier) =
+                    identity(&entry.version).and_then(|file| earlier_names.get(&Some(file))) =>
+                {
+                    return Err(Error::new(format!(
+                        "{} was read under the name {earlier}, so reading it would repeat records. Move it out of the \
+                         input, or give it its name back",
+                        entry.url
+                    )));
+                }
                 _ => unread.push_back(entry),
             }
         }
+        unread.make_contiguous().sort_by_cached_key(|entry| self.resume(entry).0.is_none());
         Ok(unread)
     }
 
@@ -119,7 +136,10 @@ impl Ledger {
     /// Where to go on from, and whether the file may have changed since.
     pub fn resume(&self, entry: &Entry) -> (Option<Mark>, bool) {
         let record = self.record(entry).filter(|record| record.mark.offset > 0);
-        (record.map(|record| record.mark.clone()), record.is_some_and(|record| !record.is_of(entry)))
+        // Only a file that has grown is taken to have been appended to.
+        let mark =
+            |record: &Record| Mark { tail: record.mark.tail.filter(|_| entry.size > record.size), ..record.mark };
+        (record.map(mark), record.is_some_and(|record| !record.is_of(entry)))
     }
 
     pub fn note(&mut self, entry: &Entry, mark: Mark, exhausted: bool, changes: &mut Changes) -> Result<()> {

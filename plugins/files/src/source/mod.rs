@@ -5,29 +5,34 @@ mod decoding;
 mod formats;
 mod ledger;
 mod listing;
+mod partitions;
+mod share;
 mod text;
 mod transcode;
 mod window;
 
 use std::{
-    collections::VecDeque,
+    collections::{HashSet, VecDeque},
+    num::NonZeroUsize,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use bytes::Bytes;
-use decoding::{Origin, Pieces};
+use decoding::Pieces;
 pub use formats::{Arrow, Csv, Jsonl, Parquet};
 use ledger::{Ledger, Mark};
 use listing::Listing;
+use partitions::PartitionColumns;
 use pipeyard_codec::{Decoder, Selection};
 use pipeyard_plugin::{
     Changes, Chunk, Component, Context, Definition, Entry, Error, Host, Implied, Next, Reject, Result, Resume,
-    RunFacts, Source, SourcePlan, SourceStart, StoreHandle,
+    RunFacts, Shard, Source, SourcePlan, SourceStart, StoreHandle,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use share::Share;
 
 use crate::{
     compression::Compression,
@@ -41,6 +46,12 @@ const CHUNK_BYTES: usize = 1 << 20;
 const SAMPLE_BYTES: usize = 8 << 20;
 const MOST_FILES_A_CHUNK: usize = 256;
 const LONGEST_CALL: Duration = Duration::from_millis(100);
+
+/// In a debug build, `PIPEYARD_CHUNK_BYTES` lets a small file have many chunks.
+fn chunk_bytes() -> usize {
+    let asked = cfg!(debug_assertions).then(|| std::env::var("PIPEYARD_CHUNK_BYTES").ok()?.parse().ok());
+    asked.flatten().map_or(CHUNK_BYTES, NonZeroUsize::get)
+}
 
 #[derive(Clone, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -77,6 +88,8 @@ pub trait FileFormat: Clone + DeserializeOwned + JsonSchema + Send + Sync + 'sta
     const ENDINGS: &'static [&'static str];
     /// What [`Piece::start`] counts, as it stands between a file's name and the number.
     const UNIT: &'static str;
+    /// The least that shards may split a file into.
+    const SHARED_BYTES: u64;
     type Decoder: Decoder;
 
     fn files(&self) -> &FileOptions;
@@ -95,6 +108,7 @@ pub trait FileFormat: Clone + DeserializeOwned + JsonSchema + Send + Sync + 'sta
 type ChunkOf<F> = <<F as FileFormat>::Decoder as Decoder>::Chunk;
 
 /// One file to be cut.
+#[derive(Default)]
 pub struct Input {
     pub url: String,
     /// `None` for stdin or a pipe.
@@ -108,6 +122,8 @@ pub struct Input {
     /// Marks will be stored or compared, so they need their hashes.
     pub hashed: bool,
     pub remote: bool,
+    /// What to read of it, if not all.
+    pub share: Option<Share>,
 }
 
 /// Cuts one file into pieces, in order.
@@ -134,6 +150,8 @@ pub struct Piece<C> {
     pub weight: usize,
     /// Its first line or row, from 1.
     pub start: u64,
+    /// The byte that lines are counted from. It is 0 except in a shard, which cannot count the lines of others.
+    pub lines_from: u64,
 }
 
 pub fn definition<F: FileFormat>() -> Definition {
@@ -152,7 +170,7 @@ pub fn definition<F: FileFormat>() -> Definition {
 
 struct Reading<C> {
     entry: Entry,
-    origin: Arc<Origin>,
+    name: String,
     cutter: Box<dyn Cutter<C>>,
     progress: u64,
 }
@@ -165,7 +183,10 @@ pub struct FileSource<F: FileFormat> {
     listing: Listing,
     ledger: Ledger,
     typer: Arc<Typer<F::Decoder>>,
-    partitions: Arc<decoding::PartitionColumns>,
+    partitions: Arc<PartitionColumns>,
+    shard: Option<Shard>,
+    /// For the next chunk.
+    changes: Changes,
     waiting: VecDeque<Entry>,
     reading: Option<Reading<ChunkOf<F>>>,
     total: Option<u64>,
@@ -184,20 +205,28 @@ impl<F: FileFormat> Source for FileSource<F> {
     fn plan(options: &F, facts: &RunFacts, host: &Host) -> Result<SourcePlan> {
         let files = options.files();
         options.decoder(Selection::default()).map_err(options_error)?;
+        let mut listed = HashSet::new();
+        if let Some(name) = files.columns.iter().flatten().find(|name| !listed.insert(*name)) {
+            return Err(Error::option("columns", format!("`{name}` is listed twice")));
+        }
         let remote = location::store(&files.path, &files.store, host)?.plan()?.remote;
         let is_stream = location::is_stream(&files.path);
         if is_stream && files.follow {
             return Err(Error::option("follow", "`follow` is for files; a pipe is read until its writer closes it"));
         }
+        if facts.shard.is_some() && files.follow {
+            return Err(Error::option("follow", "`--shard` splits an input that ends, so it cannot `follow`"));
+        }
         Ok(SourcePlan {
+            shards: !is_stream,
             location: location::public(location::normalised(&files.path)),
             endless: files.follow && !facts.preview,
             rereadable: !is_stream,
             infers_types: true,
             resume: if is_stream { Resume::Never } else { Resume::Exact },
             resume_limit: is_stream.then(|| "reads a pipe, which cannot be read again".into()),
-            wants_exactly_once: false,
             waits: remote || is_stream || files.follow,
+            ..SourcePlan::default()
         })
     }
 
@@ -211,28 +240,37 @@ impl<F: FileFormat> Source for FileSource<F> {
         if listed.is_empty() && ledger.is_empty() && !follow && !start.replaying {
             return Err(listing.nothing_found());
         }
-        let names = listed.iter().map(|entry| entry.url.as_str()).chain(ledger.names());
+        let names: Vec<String> = listed.iter().map(|entry| location::public(&entry.url)).collect();
+        let names = names.iter().map(String::as_str).chain(ledger.names());
         let mut selection = Selection { columns: files.columns.clone(), used: start.used_columns.clone() };
-        let partitions = decoding::PartitionColumns::find(listing.root(), names, &mut selection);
-        let typer = Typer::new(options.decoder(selection).map_err(options_error)?, &start)?;
-        let waiting = if start.replaying { VecDeque::new() } else { ledger.unread(listed)? };
-        let is_finite_file = !follow && !location::is_stream(&files.path);
-        Ok(Self {
-            total: is_finite_file.then(|| waiting.iter().map(|entry| ledger.bytes_left(entry)).sum()),
+        let partitions = PartitionColumns::find(&location::public(listing.root()), names, &mut selection);
+        let mut source = Self {
+            typer: Typer::new(options.decoder(selection).map_err(options_error)?, &start)?,
             options: options.clone(),
             host: host.clone(),
             remote: store.plan()?.remote,
             store,
             listing,
             ledger,
-            typer,
-            partitions: Arc::new(partitions),
-            waiting,
+            partitions,
+            shard: start.facts.shard.filter(|shard| shard.count > 1),
+            changes: Changes::default(),
+            waiting: VecDeque::new(),
             reading: None,
+            total: None,
             listed_at: Instant::now(),
             follow,
             checkpointed: start.facts.checkpointed,
-        })
+        };
+        if !start.replaying {
+            if source.shard.is_some() && source.typer.wants_sample() {
+                source.leading_sample(&listed)?.teach(&source.typer, &mut source.changes)?;
+            }
+            source.queue(listed)?;
+        }
+        let left = source.waiting.iter().map(|entry| source.ledger.bytes_left(entry));
+        source.total = (!follow && !location::is_stream(&files.path)).then(|| left.sum());
+        Ok(source)
     }
 
     fn total(&self) -> Option<u64> {
@@ -241,15 +279,15 @@ impl<F: FileFormat> Source for FileSource<F> {
 
     /// Small files share a chunk, so that the cost of one is spread over many.
     fn next(&mut self) -> Result<Next> {
-        let size = if self.typer.wants_sample() { SAMPLE_BYTES } else { CHUNK_BYTES };
-        let (mut pieces, mut changes) = (Pieces::<F>::default(), Changes::default());
+        let size = if self.typer.wants_sample() { SAMPLE_BYTES } else { chunk_bytes() };
+        let (mut pieces, mut changes) = (Pieces::<F>::default(), std::mem::take(&mut self.changes));
         let (mut weight, mut progress, mut files, began) = (0, 0, 0, Instant::now());
-        while weight < size / 2
+        while weight < size.div_ceil(2)
             && files < MOST_FILES_A_CHUNK
             && (size == SAMPLE_BYTES || began.elapsed() < LONGEST_CALL)
         {
             let Some(mut reading) = self.current()? else { break };
-            let cut = reading.cutter.cut(size).context(|| &reading.origin.name)?;
+            let cut = reading.cutter.cut(size).context(|| &reading.name)?;
             let reached = reading.cutter.progress();
             progress += reached.saturating_sub(std::mem::replace(&mut reading.progress, reached));
             let ended = matches!(cut, Cut::End);
@@ -259,7 +297,7 @@ impl<F: FileFormat> Source for FileSource<F> {
             let waits = matches!(cut, Cut::Waiting);
             if let Cut::Piece(piece) = cut {
                 weight = piece.weight.saturating_add(weight);
-                pieces.push(piece, reading.origin.clone());
+                pieces.push(piece, &reading.name);
             }
             let is_stream = listing::is_stream(&reading.entry);
             self.reading = (!ended).then_some(reading);
@@ -277,7 +315,9 @@ impl<F: FileFormat> Source for FileSource<F> {
     }
 
     fn replay(&mut self, rejects: Vec<Reject>) -> Result<Chunk> {
-        Ok(Pieces::<F>::revive(&self.options, rejects)?.into_chunk(&self.typer, &self.partitions))
+        let pieces = Pieces::<F>::revive(&self.options, rejects)?;
+        self.partitions.meet(pieces.files());
+        Ok(pieces.into_chunk(&self.typer, &self.partitions))
     }
 
     fn finish(&mut self) -> Result<()> {
@@ -286,23 +326,54 @@ impl<F: FileFormat> Source for FileSource<F> {
 }
 
 impl<F: FileFormat> FileSource<F> {
+    fn share(&self, entry: &Entry) -> Option<Share> {
+        self.shard.map(|shard| Share::of(shard, &location::public(&entry.url)))
+    }
+
+    fn queue(&mut self, listed: Vec<Entry>) -> Result<()> {
+        let mut unread = self.ledger.unread(listed)?;
+        unread.retain(|entry| self.share(entry).is_none_or(|share| share.reaches(entry.size, F::SHARED_BYTES)));
+        let names: Vec<String> = unread.iter().map(|entry| location::public(&entry.url)).collect();
+        self.partitions.meet(names.iter().map(String::as_str));
+        (self.waiting, self.listed_at) = (unread, Instant::now());
+        Ok(())
+    }
+
+    /// The top of the whole input, which every shard sees alike.
+    fn leading_sample(&self, listed: &[Entry]) -> Result<Pieces<F>> {
+        let (mut pieces, mut weight) = (Pieces::default(), 0);
+        for entry in listed {
+            let name = location::public(&entry.url);
+            let mut cutter = self.cutter(entry, Input::default()).context(|| &name)?;
+            while let Cut::Piece(piece) = cutter.cut(SAMPLE_BYTES).context(|| &name)? {
+                weight = piece.weight.max(SAMPLE_BYTES / 2 / MOST_FILES_A_CHUNK).saturating_add(weight);
+                pieces.push(piece, &name);
+                if weight >= SAMPLE_BYTES / 2 {
+                    return Ok(pieces);
+                }
+            }
+        }
+        Ok(pieces)
+    }
+
+    fn cutter(&self, entry: &Entry, input: Input) -> Result<Box<dyn Cutter<ChunkOf<F>>>> {
+        let file = (!listing::is_stream(entry)).then(|| StoredFile::open(&self.store, entry)).transpose()?;
+        self.options.cutter(&self.typer.decoder, Input { url: entry.url.clone(), file, remote: self.remote, ..input })
+    }
+
     /// Takes the file that is being read, or opens the next.
     fn current(&mut self) -> Result<Option<Reading<ChunkOf<F>>>> {
         if let Some(reading) = self.reading.take() {
             return Ok(Some(reading));
         }
         let Some(entry) = self.waiting.pop_front() else { return Ok(None) };
-        let origin = Arc::new(Origin::of_file(&entry.url));
-        let open = || {
-            let file = (!listing::is_stream(&entry)).then(|| StoredFile::open(&self.store, &entry)).transpose()?;
-            let (mark, changed) = self.ledger.resume(&entry);
-            let (growing, hashed) = (self.follow, self.follow || self.checkpointed);
-            let input = Input { url: entry.url.clone(), file, mark, changed, growing, hashed, remote: self.remote };
-            self.options.cutter(&self.typer.decoder, input)
-        };
-        let cutter = open().context(|| &origin.name)?;
+        let name = if entry.url == "-" { "stdin".into() } else { location::public(&entry.url) };
+        let ((mark, changed), share) = (self.ledger.resume(&entry), self.share(&entry));
+        let (growing, hashed) = (self.follow, self.follow || self.checkpointed);
+        let input = Input { mark, changed, growing, hashed, share, ..Input::default() };
+        let cutter = self.cutter(&entry, input).context(|| &name)?;
         let progress = entry.size - self.ledger.bytes_left(&entry);
-        Ok(Some(Reading { entry, origin, cutter, progress }))
+        Ok(Some(Reading { entry, name, cutter, progress }))
     }
 
     fn look_again(&mut self) -> Result<Next> {
@@ -312,10 +383,7 @@ impl<F: FileFormat> FileSource<F> {
         let interval = Duration::from_millis(self.options.files().poll_interval_ms);
         match interval.checked_sub(self.listed_at.elapsed()) {
             Some(wait) => self.host.pause(&wait.min(LONGEST_CALL))?,
-            None => {
-                self.waiting = self.ledger.unread(self.listing.list(&self.store)?)?;
-                self.listed_at = Instant::now();
-            }
+            None => self.queue(self.listing.list(&self.store)?)?,
         }
         Ok(Next::Idle)
     }

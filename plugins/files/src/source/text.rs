@@ -15,14 +15,20 @@ use serde::Deserialize;
 
 use super::{
     CHUNK_BYTES, Cut, Cutter, Input, Piece,
+    decoding::line_name,
     ledger::{LastLine, Mark, changed},
+    share::Share,
     window::Window,
 };
-use crate::{compression::Compression, data_error, location};
+use crate::{
+    compression::Compression,
+    data_error,
+    location::{self, StoredFile},
+};
 
 /// Each batch has a cost for every column, so a table with long rows gets larger chunks, up to a point.
 const FEWEST_LINES: usize = 1024;
-const LARGEST_CHUNK_BYTES: usize = 4 << 20;
+const MOST_GROWTH: usize = 4;
 const TAIL_BYTES: usize = 4096;
 /// How long a slow pipe may take to fill the sample before what it has given must do.
 const SAMPLE_PATIENCE: Duration = Duration::from_secs(1);
@@ -67,8 +73,13 @@ impl TextOptions {
     }
 }
 
-/// What a format makes of the end of a file, beyond [`TextFormat`].
-pub trait Ending: TextFormat {
+/// How a format's records begin and end, beyond [`TextFormat`].
+pub trait Framing: TextFormat {
+    /// Whether every line end is the end of a record, so that reading can begin anywhere.
+    fn is_line_by_line(&self, _layout: &Self::Layout) -> bool {
+        false
+    }
+
     /// `rest` is what follows the last whole record. Fails if the file was cut off. Otherwise says whether this is
     /// certainly its end, even for a file that is still watched.
     fn closes(&self, _layout: &Self::Layout, _rest: &[u8]) -> pipeyard_codec::Result<bool> {
@@ -85,6 +96,8 @@ pub struct TextCutter<T: TextFormat> {
     mark: Mark,
     /// Where to go back to, and whether what lies before it must be checked.
     resume: Option<(Mark, bool)>,
+    /// Set while only some of the file's lines are this shard's, with where the current run of them ends.
+    share: Option<(Share, StoredFile, u64)>,
     growing: bool,
     compressed: bool,
     max_record_bytes: usize,
@@ -93,11 +106,12 @@ pub struct TextCutter<T: TextFormat> {
     first_byte_at: Option<Instant>,
 }
 
-impl<T: Ending> TextCutter<T> {
+impl<T: Framing> TextCutter<T> {
     pub fn open(format: &Arc<T>, options: &TextOptions, input: Input) -> Result<Self> {
         let (by_ending, name) = Compression::of_name(location::without_query(&input.url));
         let (compression, encoding) =
             (options.compression.unwrap_or(by_ending), options.encoding().map_err(data_error)?);
+        let share = input.share.zip(input.file.clone()).map(|(share, file)| (share, file, 0));
         let window = match input.file {
             Some(file) => Window::of_file(file, compression, encoding, CHUNK_BYTES)?,
             None => Window::of_pipe(input.url.clone(), compression, encoding)?,
@@ -110,6 +124,7 @@ impl<T: Ending> TextCutter<T> {
             layout: None,
             mark: Mark { crc: input.hashed.then_some(0), indirect, ..Mark::default() },
             resume: input.mark.map(|mark| (mark.clone(), input.changed || indirect || mark.indirect)),
+            share,
             growing: input.growing,
             compressed: compression != Compression::None,
             max_record_bytes: options.max_record_bytes,
@@ -151,13 +166,22 @@ impl<T: Ending> TextCutter<T> {
                 None => wanted = top.len() * 2,
             }
         };
+        let has_top = self.share.as_ref().is_none_or(|(share, ..)| share.has(0));
+        if !(self.window.is_plain() && self.format.is_line_by_line(&head.layout)) {
+            self.share = None;
+            if !has_top {
+                self.mark.done = true;
+                return Ok(Some(Cut::End));
+            }
+        }
         let header_is_open = head.body_offset == self.window.held().len() && self.is_whole();
         self.layout = Some(Arc::new(head.layout));
         if self.resume.is_none() {
             head.remarks.iter().for_each(|remark| log::warn!("{}: {remark}", self.name));
         }
         self.seek()?;
-        if let Some(header) = head.body_offset.checked_sub(self.window.offset() as usize).filter(|&length| length > 0) {
+        let header = head.body_offset.saturating_sub(self.window.offset() as usize);
+        if header > 0 && has_top {
             self.window.fill(header)?;
             let header = self.take(header);
             if header_is_open {
@@ -176,9 +200,11 @@ impl<T: Ending> TextCutter<T> {
         };
         self.window.jump(saved.offset - checked_bytes);
         let (mut crc, mut tail) = (Hasher::new(), saved.tail);
-        while let Some(left) = saved.offset.checked_sub(self.window.offset()).filter(|&left| left > 0) {
+        while self.window.offset() < saved.offset {
+            let own = self.own_bytes()?;
             self.window.fill(CHUNK_BYTES)?;
-            let bytes = self.window.take(left.min(self.window.held().len() as u64) as usize);
+            let left = saved.offset.saturating_sub(self.window.offset());
+            let bytes = self.window.take(left.min(self.window.held().len().min(own) as u64) as usize);
             if bytes.is_empty() {
                 return Err(changed("is shorter than what was read of it"));
             }
@@ -190,6 +216,20 @@ impl<T: Ending> TextCutter<T> {
         }
         self.mark = Mark { done: false, indirect: self.mark.indirect, tail, ..saved };
         Ok(())
+    }
+
+    /// Passes over other shards' lines. Gives how many of the bytes that follow are this one's.
+    fn own_bytes(&mut self) -> Result<usize> {
+        let Some((share, file, end)) = &mut self.share else { return Ok(usize::MAX) };
+        if self.window.offset() >= *end {
+            let Some(lines) = share.lines(file, self.window.offset())? else { return Ok(0) };
+            if lines.start > self.window.offset() {
+                self.window.jump(lines.start);
+                (self.mark.offset, self.mark.lines, self.mark.lines_from) = (lines.start, 0, lines.start);
+            }
+            *end = lines.end;
+        }
+        Ok((*end - self.window.offset()) as usize)
     }
 
     /// Passes the line end that the last record was taken without. Returns whether reading can go on.
@@ -228,7 +268,8 @@ impl<T: Ending> TextCutter<T> {
         let text = self.take(length);
         self.line_bytes = length / (self.mark.lines + 1 - first_line).max(1) as usize;
         self.gave_piece = true;
-        Cut::Piece(Piece { chunk: TextChunk { layout, text, first_line }, weight: length, start: first_line })
+        let chunk = TextChunk { layout, text, first_line };
+        Cut::Piece(Piece { chunk, weight: length, start: first_line, lines_from: self.mark.lines_from })
     }
 
     fn end(&mut self) -> Result<Cut<TextChunk<T::Layout>>> {
@@ -241,10 +282,10 @@ impl<T: Ending> TextCutter<T> {
     }
 
     fn too_long(&self) -> Error {
+        let (line, most) = (line_name(self.mark.lines + 1, self.mark.lines_from), self.max_record_bytes);
         Error::new(format!(
-            "the record at line {} is longer than {} bytes; look there for an unclosed quote, or raise `maxRecordBytes`",
-            self.mark.lines + 1,
-            self.max_record_bytes
+            "the record at line {line} is longer than {most} bytes; look there for an unclosed quote, or raise \
+             `maxRecordBytes`"
         ))
     }
 }
@@ -263,7 +304,7 @@ fn last_line(text: &[u8], unfinished: bool) -> LastLine {
     }
 }
 
-impl<T: Ending> Cutter<TextChunk<T::Layout>> for TextCutter<T> {
+impl<T: Framing> Cutter<TextChunk<T::Layout>> for TextCutter<T> {
     fn cut(&mut self, bytes: usize) -> Result<Cut<TextChunk<T::Layout>>> {
         if self.layout.is_none()
             && let Some(cut) = self.begin(bytes)?
@@ -276,13 +317,18 @@ impl<T: Ending> Cutter<TextChunk<T::Layout>> for TextCutter<T> {
             // A file of only a header still has columns.
             return if is_new { Ok(self.piece(layout, 0)) } else { self.end() };
         }
+        let own = self.own_bytes()?;
+        if own == 0 {
+            self.mark.done = true;
+            return Ok(Cut::End);
+        }
         // No longer record fits, so none gets past unseen.
         let most = self.max_record_bytes + "\r\n".len();
-        let mut wanted = bytes.max((self.line_bytes * FEWEST_LINES).min(LARGEST_CHUNK_BYTES)).min(most);
+        let mut wanted = (self.line_bytes * FEWEST_LINES).clamp(bytes, bytes * MOST_GROWTH).min(most);
         loop {
-            self.window.fill(wanted)?;
+            self.window.fill(wanted.min(own))?;
             let held = self.window.held();
-            let seen = &held[..held.len().min(wanted)];
+            let seen = &held[..held.len().min(wanted).min(own)];
             match self.format.whole_records(&layout, seen) {
                 0 if seen.len() == most => return Err(self.too_long()),
                 0 if seen.len() == wanted => wanted = (wanted * 2).min(most),

@@ -38,9 +38,6 @@ impl ArrowWriter {
 /// A file has one dictionary for a column, which blocks that are encoded apart cannot share.
 fn stored_schema(schema: &Schema) -> Result<Schema> {
     let fields: Fields = schema.fields().iter().map(|field| unpacked(field)).collect();
-    if fields.is_empty() {
-        return Err(data_error("an Arrow file needs at least one column, and these rows have none"));
-    }
     if let Some(field) = fields.iter().find(|field| has_dictionary(field)) {
         return Err(Error::Data(format!(
             "column `{}` has a dictionary within a union, which cannot be written",
@@ -114,6 +111,9 @@ impl Encoder for ArrowWriter {
 
     fn reopen(&self, file: &dyn ReadAt, schema: &SchemaRef) -> Result<Reopened> {
         let footer = guarded(FORMAT, || footer::read(file))?;
+        if footer.batches.is_empty() {
+            return Ok(Reopened { kept_bytes: 0, mend: self.header(schema)?, blocks: Vec::new() });
+        }
         let obstacle = first_difference(footer.schema.fields(), stored_schema(schema)?.fields())
             .or((footer.version != MetadataVersion::V5).then(|| "it is in an older version of the format".to_owned()));
         if let Some(obstacle) = obstacle {

@@ -107,6 +107,10 @@ impl Cutter for ParquetFile {
         Some(self.ends.last().copied().unwrap_or(0))
     }
 
+    fn group_ends(&self) -> &[u64] {
+        &self.ends
+    }
+
     fn cut(&mut self, row: u64) -> Result<Option<(Box<dyn Rows>, usize)>> {
         let place = self.ends.partition_point(|end| *end <= row);
         let Some(end) = self.ends.get(place) else {

@@ -95,8 +95,12 @@ fn shifted(group: RowGroupMetaData, by: i64, ordinal: i32) -> Result<RowGroupMet
     builder.set_column_metadata(columns).set_file_offset(start).set_ordinal(ordinal).build()
 }
 
-pub fn reopen(file: &dyn ReadAt, layout: &Layout) -> Result<Reopened> {
+/// A file without rows is begun anew with `header`, whatever its columns were.
+pub fn reopen(file: &dyn ReadAt, layout: &Layout, header: Vec<u8>) -> Result<Reopened> {
     let (metadata, kept_bytes) = read_footer(file)?;
+    if metadata.row_groups().iter().all(|group| group.num_rows() == 0) {
+        return Ok(Reopened { kept_bytes: 0, mend: header, blocks: Vec::new() });
+    }
     let (old, new) = (metadata.file_metadata(), file_metadata(layout.schema.clone(), None, layout.key_values()));
     let obstacle = first_difference(&Columns::of(old)?.fields, &Columns::of(&new)?.fields).or_else(|| {
         let form = |leaf: &ColumnDescPtr| {

@@ -11,10 +11,7 @@ use parquet::{
 };
 use pipeyard_codec::{Error, Result};
 
-use crate::{
-    guard::data_error,
-    types::{item_field, map_children, unpacked},
-};
+use crate::types::{item_field, map_children, unpacked};
 
 pub struct Layout {
     /// What the columns are converted to before they are encoded.
@@ -24,9 +21,6 @@ pub struct Layout {
 
 impl Layout {
     pub fn new(schema: &Schema) -> Result<Self> {
-        if schema.fields().is_empty() {
-            return Err(data_error("a Parquet file needs at least one column, and these rows have none"));
-        }
         let fields: Fields = schema.fields().iter().map(|field| storable(&unpacked(field))).collect();
         let schema = convert(&fields).map_err(|cause| {
             let culprit = fields.iter().find_map(|field| Some((field, convert(&[field.clone()].into()).err()?)));

@@ -54,6 +54,9 @@ impl Encoder for ParquetWriter {
 
     fn block(&self, batches: &[RecordBatch]) -> Result<Block> {
         let layout = Layout::new(batches.first().ok_or_else(|| data_error("a block needs rows"))?.schema_ref())?;
+        if layout.fields.is_empty() {
+            return Err(data_error("Parquet rows need at least one column, and these have none"));
+        }
         let (slices, bytes) = page_sized(batches);
         let mut sink = TrackedWrite::new(Vec::with_capacity(bytes.min(self.row_group_bytes) / 2));
         let mut compressor = Compressor::new(self.codec)?;
@@ -85,7 +88,7 @@ impl Encoder for ParquetWriter {
     }
 
     fn reopen(&self, file: &dyn ReadAt, schema: &SchemaRef) -> Result<Reopened> {
-        footer::reopen(file, &Layout::new(schema)?)
+        footer::reopen(file, &Layout::new(schema)?, self.header(schema)?)
     }
 }
 

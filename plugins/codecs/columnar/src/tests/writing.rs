@@ -135,7 +135,7 @@ fn a_reopened_file_takes_more_blocks() {
             let kept = random.usize(..3);
             let first = write_blocks(&*encoder, schema, &parts[..kept]).unwrap();
             let reopened = encoder.reopen(&first, schema).unwrap();
-            let start = (first[..reopened.kept_bytes as usize].to_vec(), reopened.blocks);
+            let start = ([&first[..reopened.kept_bytes as usize], &reopened.mend].concat(), reopened.blocks);
             let continued = finish(&*encoder, schema, start, &parts[kept..]).unwrap();
             assert!(continued == write_blocks(&*encoder, schema, &parts).unwrap(), "seed {seed}");
         }
@@ -226,9 +226,8 @@ fn json_and_uuid_keep_their_marks() {
 
 #[test]
 fn what_cannot_be_written_is_refused_at_the_start() {
-    both_formats()
-        .iter()
-        .for_each(|encoder| assert_fails(encoder.header(&Schema::empty().into()), &["at least one column"]));
+    let no_columns = crate::file::batch_of(Default::default(), Vec::new(), 1).unwrap();
+    assert_fails(both_formats()[0].block(&[no_columns]).map(drop), &["at least one column"]);
     let union = DataType::Union(
         [(0, Arc::new(Field::new("a", DataType::Int8, true)))].into_iter().collect(),
         arrow_schema::UnionMode::Dense,

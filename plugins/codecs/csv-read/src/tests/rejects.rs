@@ -59,7 +59,7 @@ fn frozen_types_reject_what_does_not_fit_and_still_gain_columns() {
     let next = reader.survey(&later).unwrap();
     assert!(reader.add_new_fields(&mut evidence, &next) && !reader.add_new_fields(&mut evidence, &next));
     let types: Vec<_> = reader.plan(&evidence).unwrap().schema.fields().iter().map(|field| type_name(field)).collect();
-    assert_eq!(types, ["int64", "string", "int64", "int64"]);
+    assert_eq!(types, ["int64", "string", "string", "int64"]);
 }
 
 #[test]

@@ -1,0 +1,81 @@
+//! Text columns for `column=value` folders below the source's own, where the files do not have those columns.
+
+use std::sync::Arc;
+
+use arrow_array::{RecordBatch, RecordBatchOptions, StringArray};
+use arrow_schema::{DataType, Field, Schema};
+use pipeyard_codec::Selection;
+use pipeyard_plugin::{Context, Result};
+
+use crate::hive;
+
+#[derive(Clone)]
+pub struct PartitionColumns {
+    root: String,
+    selection: Selection,
+    names: Vec<String>,
+    /// The user's `columns`, where the decoder does not see to them.
+    order: Option<Vec<String>>,
+}
+
+impl PartitionColumns {
+    /// Also keeps the decoder from insisting on these columns, since the files may lack them.
+    pub fn find<'a>(root: &str, files: impl Iterator<Item = &'a str>, selection: &mut Selection) -> Arc<Self> {
+        let mut found = Arc::new(Self { root: root.into(), selection: selection.clone(), names: vec![], order: None });
+        found.meet(files);
+        if let Some(listed) = selection.columns.take_if(|_| !found.names.is_empty()) {
+            let used: Vec<String> = listed.into_iter().filter(|name| selection.includes(name)).collect();
+            (Arc::make_mut(&mut found).order, selection.used) = (Some(used.clone()), Some(used));
+        }
+        found
+    }
+
+    /// Adds the columns of files that came later. Chunks that were cut before keep the earlier ones.
+    pub fn meet<'a>(self: &mut Arc<Self>, files: impl Iterator<Item = &'a str>) {
+        for file in files {
+            for (name, _) in self.values(file) {
+                if !self.names.contains(&name) && self.selection.includes(&name) {
+                    Arc::make_mut(self).names.push(name);
+                }
+            }
+        }
+    }
+
+    fn values(&self, file: &str) -> Vec<(String, Option<String>)> {
+        file.strip_prefix(&self.root).into_iter().flat_map(hive::partition_values).collect()
+    }
+
+    pub fn add_to(&self, batch: RecordBatch, file: &str) -> Result<RecordBatch> {
+        if self.names.is_empty() {
+            return Ok(batch);
+        }
+        let values = self.values(file);
+        let (schema, mut columns, rows) = batch.into_parts();
+        let mut fields = schema.fields().to_vec();
+        for name in &self.names {
+            let value = values.iter().rfind(|(column, _)| column == name).and_then(|(_, value)| value.as_deref());
+            let field = Arc::new(Field::new(name, DataType::Utf8, true));
+            let column = || Arc::new(std::iter::repeat_n(value, rows).collect::<StringArray>());
+            match schema.index_of(name) {
+                Err(_) => {
+                    fields.push(field);
+                    columns.push(column());
+                }
+                // Other files have this column, or `columns` lists it, so the decoder has filled it with nulls.
+                Ok(place)
+                    if value.is_some()
+                        && matches!(fields[place].data_type(), DataType::Utf8 | DataType::Null)
+                        && columns[place].logical_null_count() == rows =>
+                {
+                    (fields[place], columns[place]) = (field, column());
+                }
+                Ok(_) => {}
+            }
+        }
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let batch = RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?;
+        let Some(order) = &self.order else { return Ok(batch) };
+        let indices = order.iter().map(|name| batch.schema_ref().index_of(name)).collect::<Result<Vec<_>, _>>();
+        Ok(batch.project(&indices.context(|| "`columns`")?)?)
+    }
+}
