@@ -26,6 +26,10 @@ test:
 	@$(call place,debug,$(PLUGINS))
 	cargo test --locked --workspace
 
+soak: build
+	cargo build --locked -p pipeyard-test-plugin
+	PIPEYARD=$(TARGET)/release/pipeyard PIPEYARD_KILLS=1000 cargo test --locked -p pipeyard-tests soak:: -- --nocapture
+
 $(VENV)/requirements.txt: bench/requirements.txt
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement $<

@@ -1,13 +1,15 @@
 //! What the tests share: a scratch folder to run Pipeyard in, and real servers on loopback.
 
+mod data;
 mod server;
 mod yard;
 
 use std::time::{Duration, Instant};
 
+pub use data::{Content, format_of, from_file, gzip, table};
 use serde_json::{Value, json};
 pub use server::{Server, Shared, conda, free_port, installed};
-pub use yard::{Outcome, Running, Yard, binary, repository};
+pub use yard::{Outcome, Running, Yard, binary, repository, test_plugin};
 
 /// Generous, since tests share a small machine. Nothing here measures speed.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -35,6 +37,26 @@ pub fn checkpointed(mut spec: Value, interval_ms: u64) -> Value {
 /// The same spec, with its dead letters in the file `dlq`.
 pub fn dead_lettered(mut spec: Value) -> Value {
     spec["on-error"] = json!({"policy": "dead-letter", "path": "dlq"});
+    spec
+}
+
+/// The same component, with more options.
+pub fn with(mut component: Value, options: Value) -> Value {
+    let own = component.as_object_mut().unwrap().values_mut().next().unwrap().as_object_mut().unwrap();
+    own.extend(options.as_object().unwrap().clone());
+    component
+}
+
+/// A spec from one path to another, whose names hold their formats.
+pub fn copying(from: &str, to: &str) -> Value {
+    pipeline(from_file(from), to_file(format_of(to), to))
+}
+
+/// The same spec, with a last transform that is slow enough for a checkpoint every millisecond to follow each chunk.
+pub fn slowed(mut spec: Value) -> Value {
+    let mut transforms = spec["transforms"].as_array().cloned().unwrap_or_default();
+    transforms.push(json!({"picky-transform": {"pauseMs": 2}}));
+    spec["transforms"] = transforms.into();
     spec
 }
 

@@ -16,7 +16,8 @@ use super::{Running, wait_until};
 
 /// A folder in the user's cache that `install` has filled, now or in an earlier run.
 pub fn installed(name: &str, install: impl FnOnce(&Path) -> Command) -> PathBuf {
-    let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(|| std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
+    let cache =
+        std::env::var_os("XDG_CACHE_HOME").map_or_else(|| std::env::home_dir().unwrap().join(".cache"), PathBuf::from);
     // Servers that refuse to run as root must be able to reach their programs.
     let root = if rustix::process::geteuid().is_root() { PathBuf::from("/var/cache") } else { cache };
     let root = root.join("pipeyard-test-servers");
@@ -46,7 +47,9 @@ pub fn conda(package: &str) -> PathBuf {
 
 /// A port below the range that the system hands out, so that it is still free when its server restarts.
 pub fn free_port() -> u16 {
-    std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+    std::iter::repeat_with(|| fastrand::u16(10_000..32_000))
+        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .unwrap()
 }
 
 /// One server process, which ends when this is dropped.

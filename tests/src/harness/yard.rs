@@ -1,6 +1,6 @@
 use std::{
     fs,
-    os::unix::process::ExitStatusExt,
+    os::unix::{fs::DirBuilderExt, process::ExitStatusExt},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     time::Duration,
@@ -19,7 +19,18 @@ pub fn repository() -> &'static Path {
 /// `PIPEYARD`, or the debug build.
 pub fn binary() -> PathBuf {
     let path = repository().join(std::env::var_os("PIPEYARD").unwrap_or("target/debug/pipeyard".into()));
-    assert!(path.with_file_name("plugins").exists(), "{} and its plugins are not built: use `make test`", path.display());
+    assert!(
+        path.with_file_name("plugins").exists(),
+        "{} and its plugins are not built: use `make test`",
+        path.display()
+    );
+    path
+}
+
+/// The library of components that misbehave on purpose.
+pub fn test_plugin() -> PathBuf {
+    let path = repository().join(format!("target/debug/libpipeyard_test_plugin.{}", std::env::consts::DLL_EXTENSION));
+    assert!(path.exists(), "{} is not built: use `make test`", path.display());
     path
 }
 
@@ -28,6 +39,8 @@ pub struct Yard {
     folder: TempDir,
     /// Pipeyard sees these variables alone, so that no test can pick up a developer's credentials.
     pub env: Vec<(String, String)>,
+    /// For `run`; by default one for each core.
+    pub threads: Option<u16>,
 }
 
 #[derive(Debug)]
@@ -42,6 +55,15 @@ impl Outcome {
     #[track_caller]
     pub fn expect(self, status: i32) -> Self {
         assert_eq!(self.status, status, "stderr: {}", self.stderr);
+        self
+    }
+
+    /// Checks that stdout has each of these.
+    #[track_caller]
+    pub fn prints(self, phrases: &[&str]) -> Self {
+        for phrase in phrases {
+            assert!(self.stdout.contains(phrase), "no {phrase:?} in: {}", self.stdout);
+        }
         self
     }
 
@@ -108,7 +130,27 @@ impl Drop for Running {
 
 impl Yard {
     pub fn new() -> Self {
-        Self { folder: TempDir::new().unwrap(), env: Vec::new() }
+        Self { folder: TempDir::new().unwrap(), env: Vec::new(), threads: None }
+    }
+
+    /// With the test plugin, one thread, and file sources that cut about a kilobyte at a time.
+    pub fn for_faults() -> Self {
+        let mut yard = Self { threads: Some(1), ..Self::new() };
+        yard.set("PIPEYARD_PLUGINS", yard.install(&test_plugin(), "misfits").parent().unwrap().to_str().unwrap());
+        yard.set("PIPEYARD_CHUNK_BYTES", "1000");
+        yard
+    }
+
+    pub fn set(&mut self, variable: &str, value: &str) {
+        self.env.push((variable.into(), value.into()));
+    }
+
+    /// Links a library into a folder.
+    pub fn install(&self, library: &Path, folder: &str) -> PathBuf {
+        let link = self.path(folder).join(library.file_name().unwrap());
+        fs::DirBuilder::new().recursive(true).mode(0o755).create(self.path(folder)).unwrap();
+        std::os::unix::fs::symlink(library, &link).unwrap();
+        link
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -144,7 +186,29 @@ impl Yard {
     }
 
     pub fn run_command(&self, spec: &Value) -> Command {
-        self.command(&["run", self.write("spec.json", spec.to_string()), "--summary", "summary.json"])
+        let mut command =
+            self.command(&["run", self.write("spec.json", spec.to_string()), "--summary", "summary.json"]);
+        command.args(self.threads.map(|threads| format!("--threads={threads}")));
+        command
+    }
+
+    /// Gives a file to the command as its stdin.
+    #[track_caller]
+    pub fn call_with_input(&self, arguments: &[&str], input: &str) -> Outcome {
+        Running::spawn(self.command(arguments).stdin(fs::File::open(self.path(input)).unwrap())).wait()
+    }
+
+    /// Runs as on a disk that is full once a file has 100 to 200 kB, as the shell counts blocks.
+    #[track_caller]
+    pub fn run_on_small_disk(&self, spec: &Value) -> Outcome {
+        let (run, mut shell) = (self.run_command(spec), Command::new("/bin/sh"));
+        shell.args(["-c", r#"ulimit -f 200 && exec "$@""#, "sh"]).arg(run.get_program()).args(run.get_args());
+        Running::spawn(shell.current_dir(&self.folder).env_clear().envs(self.env.iter().cloned())).wait()
+    }
+
+    #[track_caller]
+    pub fn replay(&self, spec: &Value) -> Outcome {
+        self.call(&["dlq", "replay", self.write("spec.json", spec.to_string()), "--summary", "summary.json"])
     }
 
     #[track_caller]
@@ -194,7 +258,8 @@ impl Yard {
             return vec![self.path(name)];
         }
         let items = self.path(name).read_dir().into_iter().flatten().map(|item| item.unwrap().path());
-        let mut parts: Vec<_> = items.filter(|path| !path.file_name().unwrap().to_string_lossy().starts_with('.')).collect();
+        let mut parts: Vec<_> =
+            items.filter(|path| !path.file_name().unwrap().to_string_lossy().starts_with('.')).collect();
         parts.sort();
         parts
     }
@@ -208,7 +273,9 @@ impl Yard {
     /// The batches of a Parquet file, or of a folder of them, as the stock reader sees them.
     #[track_caller]
     pub fn parquet(&self, name: &str) -> Vec<arrow_array::RecordBatch> {
-        let read = |part| parquet::arrow::arrow_reader::ParquetRecordBatchReader::try_new(fs::File::open(part).unwrap(), 65_536);
+        let read = |part| {
+            parquet::arrow::arrow_reader::ParquetRecordBatchReader::try_new(fs::File::open(part).unwrap(), 65_536)
+        };
         self.parts(name).into_iter().flat_map(|part| read(part).unwrap().map(Result::unwrap)).collect()
     }
 }

@@ -1,0 +1,96 @@
+//! State that cannot be used stops the run, and is never a silent fresh start.
+
+use std::fs;
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::KILLED;
+use crate::harness::*;
+
+fn finished() -> (Yard, Value) {
+    let yard = Yard::for_faults();
+    let mut spec = checkpointed(copying(yard.write_table("in.csv", 0..5), "out/"), 1000);
+    spec["transforms"] = json!([{"numbering-transform": {}}]);
+    yard.run(&spec).expect(0);
+    (yard, spec)
+}
+
+#[test]
+fn damaged_or_newer_state_is_refused() {
+    let (yard, spec) = finished();
+    let sound = fs::read(yard.path("state")).unwrap();
+    for damaged in [&[][..], &vec![0; sound.len()], &sound[..sound.len() / 2], b"{}"] {
+        yard.write("state", damaged);
+        yard.run(&spec).expect(1).says(&["cannot read the state file state", "backup"]);
+        assert_eq!(fs::read(yard.path("state")).unwrap(), damaged);
+    }
+    for (change, phrase) in [
+        ("PRAGMA user_version = 99", "upgrade Pipeyard"),
+        ("PRAGMA application_id = 7", "another kind"),
+        ("UPDATE progress SET json = '{'", "cannot read the state file"),
+        ("UPDATE entries SET value = x'7b' WHERE part = 'source'", "cannot be read"),
+    ] {
+        rusqlite::Connection::open(yard.path(yard.write("state", &sound))).unwrap().execute_batch(change).unwrap();
+        yard.run(&spec).expect(1).says(&[phrase]);
+    }
+    yard.expect_ids("out/", 0..5);
+}
+
+#[test]
+fn state_belongs_to_its_places_and_stateful_transforms_alone() {
+    let (yard, spec) = finished();
+    for (key, value, status) in [
+        ("source", from_file(yard.write_table("other.csv", 0..5)), 1),
+        ("emitters", json!({"out": to_file("jsonl", "elsewhere/")}), 1),
+        ("emitters", json!({"renamed": to_file("jsonl", "out/")}), 1),
+        ("transforms", json!([{"numbering-transform": {"from": 1}}]), 1),
+        ("transforms", json!([]), 1),
+        ("source", with(from_file("./in.csv"), json!({"schema": {"id": "string"}})), 0),
+        ("transforms", json!([{"picky-transform": {}}, {"numbering-transform": {}}]), 0),
+    ] {
+        let mut changed = spec.clone();
+        changed[key] = value;
+        yard.run(&changed).expect(status).says(&[if status == 0 { "0 records" } else { "another pipeline" }]);
+    }
+    yard.expect_ids("out/", 0..5);
+}
+
+#[test]
+fn a_reset_starts_from_the_top_where_on_exists_applies() {
+    let (yard, mut spec) = finished();
+    yard.call(&["checkpoint", "show", "spec.json"]).expect(0).prints(&["records", "in.csv"]);
+    yard.call(&["checkpoint", "reset", "spec.json"]).expect(0);
+    assert_eq!(yard.checkpointed_records(), 0);
+    yard.run(&spec).expect(1).says(&["is there already"]);
+    spec["emitters"]["out"]["jsonl-emitter"]["onExists"] = "replace".into();
+    yard.run(&spec).expect(0);
+    yard.expect_ids("out/", 0..5);
+}
+
+#[test]
+fn a_second_run_is_refused() {
+    let endless = pipeline(json!({"generator-source": {"ratePerSecond": 100}}), to_file("jsonl", "out/"));
+    for (spec, phrase) in [(checkpointed(endless.clone(), 5), "is using the state"), (endless, "is writing out/")] {
+        let yard = Yard::new();
+        let first = yard.start(&spec);
+        wait_until("the first is writing", || {
+            yard.leftovers().iter().any(|path| path.read_dir().is_ok_and(|mut items| items.next().is_some()))
+        });
+        yard.call(&["run", "spec.json"]).expect(1).says(&["another run", phrase]);
+        yard.call(&["checkpoint", "reset", "spec.json"]).expect(if spec["checkpoint"].is_null() { 2 } else { 1 });
+        first.stop(Signal::TERM).expect(0);
+        yard.expect_ids("out/", 0..yard.summary()["read"].as_i64().unwrap());
+    }
+}
+
+#[test]
+fn staged_records_that_are_gone_or_in_another_format_stop_the_run() {
+    let yard = Yard::for_faults();
+    let spec = |format| slowed(checkpointed(pipeline(from_file("in.csv"), to_file(format, "out/")), 1));
+    yard.write_table("in.csv", 0..300);
+    yard.run_to_crash(&spec("jsonl"), "settled", 2).expect(KILLED);
+    yard.run(&spec("csv")).expect(1).says(&["unfinished .jsonl output"]);
+    yard.leftovers().iter().for_each(|staged| fs::remove_dir_all(staged).unwrap());
+    yard.run(&spec("jsonl")).expect(1).says(&["missing or cut short", "checkpoint reset"]);
+}
