@@ -1,0 +1,183 @@
+//! MySQL and MariaDB.
+
+use std::{path::PathBuf, time::Duration};
+
+use mysql_async::{Conn, DriverError, OptsBuilder, SslOpts, Value, prelude::Queryable};
+use pipeyard_net::{install_crypto_provider, is_tls_refusal};
+use pipeyard_plugin::{Error, Host, Result};
+
+use super::{
+    Database, Dialect, Failure, Parameter, RowTaker, finish_parameters,
+    server::{KEEPALIVE, Server, await_connection, await_query},
+    take_parameter, text_of,
+};
+
+const TUNING: &[&str] = &[
+    "connectTimeout",
+    "socketTimeout",
+    "tcpKeepAlive",
+    "autoReconnect",
+    "allowPublicKeyRetrieval",
+    "allowMultiQueries",
+    "useUnicode",
+    "characterEncoding",
+    "serverTimezone",
+    "connectionTimeZone",
+    "useCursorFetch",
+    "defaultFetchSize",
+    "useServerPrepStmts",
+    "cachePrepStmts",
+    "rewriteBatchedStatements",
+    "permitMysqlScheme",
+];
+
+pub struct Address {
+    pub location: String,
+    options: OptsBuilder,
+    tls: Option<SslOpts>,
+    /// A server that offers no TLS will do.
+    is_tls_optional: bool,
+}
+
+impl Address {
+    pub fn parse(rest: &str) -> Result<Self, String> {
+        let server = Server::parse(rest, 3306)?;
+        let (location, mut query) = (server.location("mysql"), server.query);
+        let authority = take_parameter(&mut query, "serverSslCert").map(PathBuf::from);
+        let implied = match take_parameter(&mut query, "useSSL").map(|value| value.eq_ignore_ascii_case("true")) {
+            Some(false) => "disable",
+            _ if authority.is_some() => "verify-full",
+            Some(true) => "required",
+            None => "preferred",
+        };
+        let mode = take_parameter(&mut query, "sslMode").unwrap_or(implied.into()).to_lowercase().replace('_', "-");
+        let checked = SslOpts::default()
+            .with_disable_built_in_roots(authority.is_some())
+            .with_root_certs(authority.iter().map(|file| file.clone().into()).collect());
+        let tls = match mode.as_str() {
+            "disable" | "disabled" => None,
+            "preferred" | "required" | "trust" => Some(SslOpts::default().with_danger_accept_invalid_certs(true)),
+            // Anyone can get a certificate for some name from a public authority.
+            "verify-ca" if authority.is_none() => return Err("`verify-ca` needs `serverSslCert`, a PEM file".into()),
+            "verify-ca" => Some(checked.with_danger_skip_domain_validation(true)),
+            "verify-full" | "verify-identity" => Some(checked),
+            _ => return Err("`sslMode` must be disable, preferred, required, verify-ca or verify-full".into()),
+        };
+        finish_parameters(&query, TUNING)?;
+        let options = OptsBuilder::default()
+            .ip_or_hostname(server.host)
+            .tcp_port(server.port)
+            .prefer_socket(false)
+            .tcp_keepalive(Some(KEEPALIVE))
+            .user(server.user)
+            .pass(server.password)
+            .db_name(Some(server.database).filter(|name| !name.is_empty()))
+            .init(vec!["set names utf8mb4, time_zone = '+00:00'"]);
+        Ok(Self { location, options, tls, is_tls_optional: mode == "preferred" })
+    }
+
+    pub fn connect(&self, host: &Host) -> Result<Mysql> {
+        install_crypto_provider();
+        let connecting = async {
+            let mut connection = match Conn::new(self.options.clone().ssl_opts(self.tls.clone())).await {
+                Err(mysql_async::Error::Driver(DriverError::NoClientSslFlagFromServer)) if self.is_tls_optional => {
+                    Conn::new(self.options.clone()).await?
+                }
+                outcome => outcome?,
+            };
+            let most_bytes = connection.query_first("select @@max_allowed_packet").await?.unwrap_or(usize::MAX);
+            Ok(Mysql { connection: Some(connection), most_bytes, host: host.clone() })
+        };
+        Ok(await_connection(host, connecting)?.map_err(failure)?)
+    }
+}
+
+pub struct Mysql {
+    /// `None` only while this is dropped.
+    connection: Option<Conn>,
+    most_bytes: usize,
+    host: Host,
+}
+
+impl Mysql {
+    fn parts(&mut self) -> Result<(&mut Conn, &Host)> {
+        Ok((self.connection.as_mut().ok_or_else(|| Error::new("the connection is closed"))?, &self.host))
+    }
+}
+
+impl Drop for Mysql {
+    fn drop(&mut self) {
+        // Outside a runtime the client cannot say goodbye, and the server logs an aborted connection.
+        let _entered = pipeyard_plugin::runtime().map(|runtime| runtime.enter());
+        self.connection = None;
+    }
+}
+
+impl Database for Mysql {
+    fn run(&mut self, sql: &str) -> Result<(), Failure> {
+        let (connection, host) = self.parts()?;
+        host.block_on(connection.query_drop(sql))?.map_err(failure)
+    }
+
+    fn count_parameters(&mut self, sql: &str) -> Result<usize> {
+        let (connection, host) = self.parts()?;
+        Ok(host.block_on(connection.prep(sql))?.map_err(failure)?.num_params().into())
+    }
+
+    fn execute(&mut self, sql: &str, parameters: &[Parameter]) -> Result<u64, Failure> {
+        // The server would hang up, which looks like an outage.
+        let size = |parameter: &Parameter| 32 + if let Parameter::Text(text) = parameter { text.len() } else { 0 };
+        let (bytes, most) = (parameters.iter().map(size).sum::<usize>(), self.most_bytes);
+        if bytes > most {
+            return Err(Failure::Refused(format!("the row has about {bytes} bytes, and max_allowed_packet is {most}")));
+        }
+        let (connection, host) = self.parts()?;
+        host.block_on(connection.exec_drop(sql, parameters.iter().map(value).collect::<Vec<_>>()))?.map_err(failure)?;
+        Ok(connection.affected_rows())
+    }
+
+    fn select(&mut self, sql: &str, limit: Option<Duration>, take: &mut RowTaker) -> Result<Vec<String>> {
+        let (connection, host) = self.parts()?;
+        await_query(host, limit, async {
+            // Preparing refuses several statements. Without it, every value comes as text.
+            connection.prep(sql).await.map_err(failure)?;
+            let mut rows = connection.query_iter(sql).await.map_err(failure)?;
+            let names = rows.columns_ref().iter().map(|column| column.name_str().into_owned()).collect();
+            while let Some(row) = rows.next().await.map_err(failure)? {
+                let text = |value: &Value| if let Value::Bytes(bytes) = value { Some(text_of(bytes)) } else { None };
+                take(&row.unwrap().iter().map(text).collect::<Vec<_>>())?;
+            }
+            Ok(names)
+        })
+    }
+
+    fn dialect(&self) -> &'static Dialect {
+        &Dialect { begin: "begin", insert_if_new: ("insert ignore", ""), timestamp_type: "datetime(6)" }
+    }
+}
+
+fn value(parameter: &Parameter) -> Value {
+    match parameter {
+        Parameter::Null => Value::NULL,
+        Parameter::Text(text) => text.into(),
+        Parameter::Bool(value) => value.into(),
+        Parameter::Integer(value) => value.into(),
+        Parameter::Float(value) => value.into(),
+        Parameter::Time(time) => time.strftime("%Y-%m-%d %H:%M:%S%.f").to_string().into(),
+    }
+}
+
+fn failure(error: mysql_async::Error) -> Failure {
+    match error {
+        mysql_async::Error::Server(answer) => match (answer.state.get(..2), answer.code) {
+            // Data, constraints and a trigger's own signal; a cut value, a wrong character and MySQL's checks.
+            (Some("22" | "23" | "45"), _) | (_, 1265 | 1366 | 3819) => Failure::Refused(answer.message),
+            // The connection, a deadlock, a lock that was waited for too long, and a killed session.
+            (Some("08" | "40"), _) | (_, 1205 | 1927) => Error::transient(answer.message).into(),
+            _ => Error::new(answer.message).into(),
+        },
+        mysql_async::Error::Io(ref cause) if !is_tls_refusal(cause) => Error::transient(cause).into(),
+        mysql_async::Error::Driver(cause @ DriverError::ConnectionClosed) => Error::transient(cause).into(),
+        other => Error::from(other).into(),
+    }
+}

@@ -1,0 +1,175 @@
+//! PostgreSQL. Values travel as text both ways, so that the server converts them, whatever their type.
+
+use std::{collections::HashMap, pin::pin, time::Duration};
+
+use bytes::BytesMut;
+use futures_util::TryStreamExt;
+use pipeyard_net::is_tls_refusal;
+use pipeyard_plugin::{Error, Host, Result, runtime};
+use tokio_postgres::{
+    Client, Config, SimpleQueryMessage, Statement,
+    types::{Format, IsNull, ToSql, Type, to_sql_checked},
+};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::{
+    Database, Dialect, Failure, Parameter, RowTaker, finish_parameters, placeholders,
+    server::{KEEPALIVE, Server, await_connection, await_query},
+    take_parameter,
+};
+
+// `sslmode` means the same here as in the `postgres` plugin.
+#[path = "../../../postgres/src/connection/tls.rs"]
+mod tls;
+
+const TUNING: &[&str] = &[
+    "connectTimeout",
+    "loginTimeout",
+    "socketTimeout",
+    "tcpKeepAlive",
+    "prepareThreshold",
+    "defaultRowFetchSize",
+    "reWriteBatchedInserts",
+    "binaryTransfer",
+    "stringtype",
+];
+
+pub struct Address {
+    pub location: String,
+    config: Config,
+    tls: tls::Tls,
+}
+
+impl Address {
+    pub fn parse(rest: &str) -> Result<Self, String> {
+        let server = Server::parse(rest, 5432)?;
+        let (location, mut query, mut config) = (server.location("postgresql"), server.query, Config::new());
+        if take_parameter(&mut query, "ssl").is_some_and(|value| !value.eq_ignore_ascii_case("false")) {
+            // A later `sslmode` wins.
+            query.insert_str(0, "sslmode=verify-full&");
+        }
+        let tls = tls::Tls::take_from(&mut query)?;
+        config.host(server.host).port(server.port).ssl_mode(tls.negotiation()).keepalives_idle(KEEPALIVE);
+        config.user(server.user.ok_or("it needs the parameter `user`")?);
+        server.password.map(|password| config.password(password));
+        (!server.database.is_empty()).then(|| config.dbname(server.database));
+        config.application_name(take_parameter(&mut query, "ApplicationName").unwrap_or("pipeyard".into()));
+        let schema = take_parameter(&mut query, "currentSchema")
+            .map(|schema| format!("-c search_path={}", schema.replace('\\', "\\\\").replace(' ', "\\ ")));
+        let options: Vec<String> = schema.into_iter().chain(take_parameter(&mut query, "options")).collect();
+        (!options.is_empty()).then(|| config.options(options.join(" ")));
+        finish_parameters(&query, TUNING)?;
+        Ok(Self { location, config, tls })
+    }
+
+    pub fn connect(&self, host: &Host) -> Result<Postgres> {
+        let connecting = self.config.connect(MakeRustlsConnect::new(self.tls.client_config()?));
+        let (client, connection) = await_connection(host, connecting)?.map_err(failure)?;
+        // Its errors also reach the client's calls.
+        runtime()?.spawn(connection);
+        Ok(Postgres { client, host: host.clone(), statements: HashMap::new() })
+    }
+}
+
+pub struct Postgres {
+    client: Client,
+    host: Host,
+    statements: HashMap<String, Statement>,
+}
+
+impl Postgres {
+    fn statement(&mut self, sql: &str) -> Result<Statement, Failure> {
+        if !self.statements.contains_key(sql) {
+            let statement = self.host.block_on(self.client.prepare(&placeholders::numbered(sql)))?.map_err(failure)?;
+            self.statements.insert(sql.into(), statement);
+        }
+        Ok(self.statements[sql].clone())
+    }
+}
+
+impl Database for Postgres {
+    fn run(&mut self, sql: &str) -> Result<(), Failure> {
+        self.host.block_on(self.client.batch_execute(sql))?.map_err(failure)
+    }
+
+    fn count_parameters(&mut self, sql: &str) -> Result<usize> {
+        Ok(self.statement(sql)?.params().len())
+    }
+
+    fn execute(&mut self, sql: &str, parameters: &[Parameter]) -> Result<u64, Failure> {
+        let has_zero = |parameter: &Parameter| matches!(parameter, Parameter::Text(text) if text.contains('\0'));
+        if let Some(index) = parameters.iter().position(has_zero) {
+            return Err(Failure::Refused(format!("parameter {} has U+0000, which PostgreSQL cannot store", index + 1)));
+        }
+        let statement = self.statement(sql)?;
+        self.host.block_on(self.client.execute_raw(&statement, parameters))?.map_err(failure)
+    }
+
+    fn select(&mut self, sql: &str, limit: Option<Duration>, take: &mut RowTaker) -> Result<Vec<String>> {
+        // Preparing refuses several statements, whose rows would mix.
+        await_query(&self.host, limit, async {
+            let statement = self.client.prepare(sql).await.map_err(failure)?;
+            let mut messages = pin!(self.client.simple_query_raw(sql).await.map_err(failure)?);
+            while let Some(message) = messages.try_next().await.map_err(failure)? {
+                if let SimpleQueryMessage::Row(row) = message {
+                    let value = |index| Ok(row.try_get(index)?.map(String::from));
+                    take(&(0..row.len()).map(value).collect::<Result<Vec<_>>>()?)?;
+                }
+            }
+            Ok(statement.columns().iter().map(|column| column.name().into()).collect())
+        })
+    }
+
+    fn dialect(&self) -> &'static Dialect {
+        &Dialect {
+            begin: "begin",
+            insert_if_new: ("insert", "on conflict do nothing"),
+            timestamp_type: "timestamp with time zone",
+        }
+    }
+}
+
+impl ToSql for Parameter {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
+        let text = match self {
+            Self::Null => return Ok(IsNull::Yes),
+            Self::Text(text) => text,
+            Self::Bool(value) => &value.to_string(),
+            Self::Integer(value) => &value.to_string(),
+            Self::Float(value) => &value.to_string(),
+            Self::Time(value) => &value.to_string(),
+        };
+        out.extend_from_slice(text.as_bytes());
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    fn encode_format(&self, _: &Type) -> Format {
+        Format::Text
+    }
+
+    to_sql_checked!();
+}
+
+fn failure(error: tokio_postgres::Error) -> Failure {
+    let Some(answer) = error.as_db_error() else {
+        let is_io = std::error::Error::source(&error).is_some_and(|cause| cause.is::<std::io::Error>());
+        let is_outage = error.is_closed() || (is_io && !is_tls_refusal(&error));
+        let error = Error::from(error);
+        return if is_outage { Error::transient(error) } else { error }.into();
+    };
+    let (code, message) = (answer.code().code(), answer.message());
+    let is = |classes: &[&str]| classes.iter().any(|class| code.starts_with(class));
+    // Data, constraints, a view's check, a size limit, and a trigger's own exception.
+    if is(&["22", "23", "44", "54", "P0"]) {
+        Failure::Refused(message.into())
+    // The connection, a deadlock, too many clients, and a server that is stopping or starting.
+    } else if is(&["08", "40", "53300", "57P"]) {
+        Error::transient(message).into()
+    } else {
+        Error::new(message).into()
+    }
+}

@@ -1,0 +1,230 @@
+//! Results as Solr documents, many to a request.
+
+use arrow_array::RecordBatch;
+use indexmap::IndexMap;
+use pipeyard_net::http::{Method, Request};
+use pipeyard_plugin::{
+    Commit, Component, Emitter, EmitterPlan, EmitterStart, Encode, Encoded, Host, Reject, Result, RunFacts,
+    documents::{DocumentResult, Values},
+};
+use pipeyard_tika::fingerprint;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use crate::collection::{Collection, CollectionOptions};
+
+const BLOCK_BYTES: usize = 2 << 20;
+const MOST_ANSWER_BYTES: usize = 1 << 20;
+/// Solr acts on these, so a document's own metadata must not set them.
+const STEERING_FIELDS: [&str; 6] =
+    ["_version_", "_root_", "_route_", "_childDocuments_", "_nest_path_", "_nest_parent_"];
+
+/// Indexes each result of a document pipeline in Apache Solr, under its emit key, with a field for each metadata key.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Options {
+    #[serde(flatten)]
+    collection: CollectionOptions,
+    #[serde(flatten)]
+    layout: Layout,
+    /// Solr makes results searchable within this many milliseconds; -1 leaves that to its own settings. The default is
+    /// 1000.
+    #[schemars(range(min = -1))]
+    commit_within: Option<i32>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Layout {
+    /// The collection's unique key, which gets the emit key.
+    #[schemars(length(min = 1))]
+    id_field: String,
+    /// Where embedded documents go.
+    attachment_strategy: Attachments,
+    /// What to do about a document of the same id.
+    update_strategy: Update,
+    /// Under `parent-child`, the field that holds the embedded documents.
+    #[schemars(length(min = 1))]
+    embedded_file_field_name: String,
+}
+
+impl Default for Layout {
+    fn default() -> Self {
+        Self {
+            id_field: "id".into(),
+            attachment_strategy: Attachments::ParentChild,
+            update_strategy: Update::Add,
+            embedded_file_field_name: "embedded".into(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, serde::Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Attachments {
+    /// They are nested in their container.
+    ParentChild,
+    /// Each is a document of its own.
+    SeparateDocuments,
+}
+
+#[derive(Clone, Copy, PartialEq, serde::Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Update {
+    /// It is replaced.
+    Add,
+    /// It gets the result's fields and keeps its others. If there is none, the document fails.
+    UpdateMustExist,
+    /// It stays, and the document fails, unless it is this pipeline's result of a document that changed.
+    UpdateMustNotExist,
+}
+
+/// The update commands for one result.
+pub struct Commands {
+    /// Members of a JSON object, in which Solr lets a name repeat.
+    members: String,
+    row: RecordBatch,
+}
+
+impl Layout {
+    fn commands(&self, result: &DocumentResult) -> Result<String> {
+        let mut maps = pipeyard_tika::maps(result)?.into_iter();
+        let mut parent = self.fields(maps.next().unwrap_or_default());
+        // The hash keeps `a`'s first child apart from a document whose key is `a-1`.
+        let family = format!("{}-{:08x}-", result.key, fingerprint(&[result.key.as_bytes()]) as u32);
+        let child = |(index, map): (usize, _)| self.document(format!("{family}{}", index + 1), self.fields(map));
+        let mut children: Vec<Value> = maps.enumerate().map(child).collect();
+        let is_nested = self.attachment_strategy == Attachments::ParentChild;
+        let is_partial = self.update_strategy == Update::UpdateMustExist;
+        if is_nested && (!children.is_empty() || (is_partial && result.again)) {
+            parent.insert(self.embedded_file_field_name.clone(), std::mem::take(&mut children).into());
+        }
+        if is_partial {
+            parent.values_mut().for_each(|value| *value = json!({"set": value.take()}));
+            parent.insert("_version_".into(), 1.into());
+        } else if self.update_strategy == Update::UpdateMustNotExist && !result.again {
+            parent.insert("_version_".into(), (-1).into());
+        }
+
+        // The container goes first, so that nothing else happens if Solr refuses it.
+        let add = |document| format!("\"add\":{{\"doc\":{document}}}");
+        let mut commands = vec![add(self.document(result.key.clone(), parent))];
+        if result.again && !is_nested {
+            // It may have fewer children than before. What follows the braces is taken letter for letter.
+            commands
+                .push(format!("\"delete\":{}", json!({"query": format!("{{!prefix f={}}}{family}", self.id_field)})));
+        }
+        commands.extend(children.into_iter().map(add));
+        Ok(commands.join(","))
+    }
+
+    fn fields(&self, map: IndexMap<String, Values>) -> Map<String, Value> {
+        let is_free = |name: &String| *name != self.id_field && !STEERING_FIELDS.contains(&name.as_str());
+        let value = |values| match values {
+            Values::One(text) => Value::from(text),
+            Values::Many(texts) => texts.into(),
+        };
+        map.into_iter().filter(|(name, _)| is_free(name)).map(|(name, values)| (name, value(values))).collect()
+    }
+
+    fn document(&self, id: String, fields: Map<String, Value>) -> Value {
+        Value::Object([(self.id_field.clone(), id.into())].into_iter().chain(fields).collect())
+    }
+}
+
+impl Encode for Layout {
+    type Block = Vec<Commands>;
+
+    fn encode(&self, batches: Vec<RecordBatch>) -> Result<Encoded<Vec<Commands>>> {
+        let (mut block, mut rejects) = (Vec::new(), Vec::new());
+        for batch in &batches {
+            for (row, result) in DocumentResult::all(batch)?.iter().enumerate() {
+                match self.commands(result) {
+                    Ok(members) => block.push(Commands { members, row: batch.slice(row, 1) }),
+                    Err(error) => rejects.push(Reject::row(batch, row, error.to_string()).of_kind("not a document")),
+                }
+            }
+        }
+        // The rows take as much again.
+        Ok(Encoded { bytes: block.iter().map(|commands| 2 * commands.members.len()).sum(), block, rejects })
+    }
+}
+
+pub struct SolrEmitter {
+    collection: Collection,
+    update: Request,
+    /// Solr keeps what came before a document that it refuses. Sent again, that would conflict with itself.
+    one_at_a_time: bool,
+}
+
+impl Component for SolrEmitter {
+    const NAME: &str = "solr-emitter";
+    const EXAMPLE: &str = r#"{"solrUrls": ["http://localhost:8983/solr"], "solrCollection": "docs"}"#;
+    type Options = Options;
+}
+
+impl Emitter for SolrEmitter {
+    type Encoder = Layout;
+
+    fn plan(options: &Options, _: &RunFacts, _: &Host) -> Result<EmitterPlan> {
+        let conflicts = options.layout.update_strategy == Update::UpdateMustNotExist;
+        Ok(EmitterPlan {
+            location: options.collection.check()?,
+            commit: if conflicts { Commit::Immediate } else { Commit::Idempotent },
+            commit_limit: conflicts.then(|| "cannot tell its own earlier documents from others' that exist".into()),
+            block_bytes: BLOCK_BYTES,
+            documents: true,
+            waits: true,
+            ..EmitterPlan::default()
+        })
+    }
+
+    fn open(options: &Options, _: EmitterStart, host: &Host) -> Result<(Self, Layout)> {
+        let collection = options.collection.connect(host)?;
+        let handler = format!("update?wt=json&commitWithin={}", options.commit_within.unwrap_or(1000));
+        let update = collection.request(Method::POST, &handler)?;
+        // A wrong collection or password shows before any document is parsed.
+        collection.client.fetch(&update.clone().with_body("application/json", "{}"), MOST_ANSWER_BYTES)?;
+        let one_at_a_time = options.layout.update_strategy == Update::UpdateMustNotExist;
+        Ok((Self { collection, update, one_at_a_time }, options.layout.clone()))
+    }
+
+    fn write(&mut self, block: Vec<Commands>) -> Result<Vec<Reject>> {
+        let mut rejects = Vec::new();
+        for results in block.chunks(if self.one_at_a_time { 1 } else { usize::MAX }) {
+            self.send(results, &mut rejects)?;
+        }
+        Ok(rejects)
+    }
+}
+
+impl SolrEmitter {
+    /// Halves what Solr refuses until the results at fault stand alone.
+    fn send(&self, results: &[Commands], rejects: &mut Vec<Reject>) -> Result<()> {
+        let members: Vec<&str> = results.iter().map(|result| result.members.as_str()).collect();
+        let request = self.update.clone().with_body("application/json", format!("{{{}}}", members.join(",")));
+        let refusal = self.collection.client.exchange(&request, |mut response| {
+            let status = response.status();
+            if !matches!(status.as_u16(), 400 | 409 | 413) {
+                return response.success()?.bytes(MOST_ANSWER_BYTES).map(|_| None);
+            }
+            let answer = response.bytes(MOST_ANSWER_BYTES).ok().and_then(|body| serde_json::from_slice(&body).ok());
+            Ok(Some(cause(&answer.unwrap_or_default()).unwrap_or_else(|| status.to_string())))
+        })?;
+        match (refusal, results) {
+            (None, _) => {}
+            (Some(cause), [result]) => {
+                rejects.push(Reject::rows(result.row.clone(), format!("Solr refused it: {cause}")).of_kind("refused"));
+            }
+            (Some(_), _) => results.chunks(results.len().div_ceil(2)).try_for_each(|half| self.send(half, rejects))?,
+        }
+        Ok(())
+    }
+}
+
+/// Solr's message may quote a whole text.
+fn cause(answer: &Value) -> Option<String> {
+    let message = answer["error"]["msg"].as_str()?;
+    Some(message.char_indices().nth(500).map_or(message.into(), |(end, _)| format!("{}…", &message[..end])))
+}
