@@ -1,6 +1,7 @@
 //! The HTTP source, emitter and store, against scripted servers on loopback.
 
 mod emitter;
+mod fetcher;
 pub mod server;
 mod source;
 mod store;

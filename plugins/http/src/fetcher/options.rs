@@ -121,7 +121,7 @@ impl Options {
         let proxy = given(&self.proxy_host).map(proxy).transpose();
         let proxy =
             proxy.map_err(|error| Error::option("proxyHost", format!("`proxyHost` is no host name: {error}")))?;
-        Ok(Manner { most_redirects: self.max_redirects, most_tries: MOST_TRIES, proxy, ..Manner::default() })
+        Ok(Manner { most_redirects: self.max_redirects, most_tries: Some(MOST_TRIES), proxy, ..Manner::default() })
     }
 
     /// Any token in it is signed now.

@@ -22,6 +22,8 @@ pub use self::response::Response;
 use crate::{TlsOptions, is_tls_refusal};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const OWN_WAIT_STEP: Duration = Duration::from_millis(300);
+const LONGEST_OWN_WAIT: Duration = Duration::from_secs(30);
 
 // A component takes these with `#[serde(flatten)]`.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -115,15 +117,15 @@ pub struct Manner {
     /// Ask for compressed responses, and inflate them. Reading by ranges needs them byte for byte.
     pub inflates: bool,
     pub most_redirects: usize,
-    /// A request fails for good after this many, even within the host's budget.
-    pub most_tries: u32,
+    /// Try only this often, and then fail for good, rather than report an outage to the host.
+    pub most_tries: Option<u32>,
     /// In place of the one that the environment names.
     pub proxy: Option<Url>,
 }
 
 impl Default for Manner {
     fn default() -> Self {
-        Self { inflates: true, most_redirects: 10, most_tries: u32::MAX, proxy: None }
+        Self { inflates: true, most_redirects: 10, most_tries: None, proxy: None }
     }
 }
 
@@ -196,15 +198,21 @@ impl Client {
             match outcome {
                 Err(error) if error.kind() == ErrorKind::Transient => {
                     failures += 1;
-                    if failures >= self.manner.most_tries {
-                        return Err(Error::new(error));
-                    }
                     let lasted = began.get_or_insert_with(Instant::now).elapsed();
-                    self.host.back_off(&Outage { cause: error.to_string(), failures, lasted, wait })?;
+                    self.back_off(&Outage { cause: error.to_string(), failures, lasted, wait })?;
                 }
                 outcome => return outcome,
             }
         }
+    }
+
+    fn back_off(&self, outage: &Outage) -> Result<()> {
+        let Some(most_tries) = self.manner.most_tries else { return self.host.back_off(outage) };
+        let wait = outage.wait.unwrap_or_default().max(OWN_WAIT_STEP * outage.failures);
+        if outage.failures >= most_tries || wait > LONGEST_OWN_WAIT {
+            return Err(Error::new(&outage.cause));
+        }
+        self.host.pause(&wait)
     }
 
     /// The body of a successful answer, of at most `limit` bytes.
