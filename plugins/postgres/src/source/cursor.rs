@@ -15,7 +15,6 @@ use super::{
     LateCommits, Options,
     layout::Layout,
     relation::{Input, Relation, View},
-    snapshot::BEGIN,
     stream::{RowStream, Rows, Sender, send},
     tracker::{MOST_REMEMBERED, Tracker},
 };
@@ -199,8 +198,7 @@ impl Follower {
 
     /// Delivers what is new. Gives up, with `false`, once there is too much to remember.
     async fn pass(&mut self, horizon: Option<&[String]>, sender: &Sender) -> Result<bool> {
-        self.session.run(BEGIN).await?;
-        let (selects, layout) = self.selects(&self.relation.view(&self.session).await?, horizon)?;
+        let (selects, layout) = self.selects(&self.relation.begin(&self.session).await?, horizon)?;
         // Even an input without rows has columns.
         if self.announced.replace(layout.clone()).as_ref() != Some(&layout) {
             send(sender, &layout, Rows::default(), Default::default()).await?;

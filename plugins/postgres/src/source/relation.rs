@@ -15,7 +15,18 @@ use crate::{
     sql::{TableName, fingerprint, joined},
 };
 
+pub const BEGIN: &str = "begin isolation level repeatable read read only";
+
 const PREVIEWED_ROWS: usize = 10_000;
+
+/// Whether a table that we have locked was truncated, rewritten or created after our snapshot, as happens while we wait
+/// for the lock. It would look empty.
+const IS_STALE: &str = "
+    select exists (
+        select from pg_locks left join pg_class c on c.oid = relation
+        where pid = pg_backend_pid() and locktype = 'relation'
+            and (c.oid is null and pg_relation_filenode(relation) is not null
+                or relfilenode <> 0 and relfilenode <> pg_relation_filenode(relation)))";
 
 /// The primary key, unless the rows of inheriting tables may repeat it.
 const PRIMARY_KEY: &str = "
@@ -107,7 +118,20 @@ impl Relation {
         Ok(relation)
     }
 
-    /// Within a transaction, this also keeps the columns as they are until it ends.
+    /// Begins a transaction that sees the rows of one moment, and keeps the columns as they are.
+    pub async fn begin(&self, session: &Session) -> Result<View<'_>> {
+        loop {
+            session.run(BEGIN).await?;
+            let view = self.view(session).await?;
+            // Planning locks the partitions too.
+            session.run(&format!("select from {} limit 0", view.from())).await?;
+            if !session.row(IS_STALE, &[]).await?.try_get::<_, bool>(0)? {
+                return Ok(view);
+            }
+            session.run("rollback").await?;
+        }
+    }
+
     pub async fn view(&self, session: &Session) -> Result<View<'_>> {
         Ok(View { relation: self, columns: self.input.columns(session, &self.as_text).await? })
     }

@@ -9,15 +9,13 @@ use tokio::task::JoinSet;
 
 use super::{
     layout::Layout,
-    relation::{Input, Relation},
+    relation::{BEGIN, Input, Relation},
     stream::{RowStream, Rows, Sender, send},
 };
 use crate::{
     connection::{Address, Session},
     sql::literal,
 };
-
-pub const BEGIN: &str = "begin isolation level repeatable read read only";
 
 const FEWEST_PAGES_A_RANGE: i64 = 512;
 /// Enough that the connections finish together.
@@ -45,8 +43,7 @@ pub async fn read(
     connections: usize,
     sender: Sender,
 ) -> Result<()> {
-    session.run(BEGIN).await?;
-    let view = relation.view(&session).await?;
+    let view = relation.begin(&session).await?;
     let (select, layout) = view.select(&[])?;
     let selects = match &relation.input {
         _ if !relation.cursor.is_empty() => {

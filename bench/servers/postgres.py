@@ -1,0 +1,52 @@
+"""A PostgreSQL server of the benchmark's own, on a free loopback port."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bench.harness import BenchError
+
+# The server refuses to run as root, and its own user must be able to reach its programs.
+USER = "nobody" if os.geteuid() == 0 else None
+PREFIX = (Path("/var/cache") if USER else Path.home() / ".cache") / "pipeyard-bench" / "postgresql"
+SETTINGS = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "shared_buffers=1GB", "max_wal_size=1GB"]
+
+
+def program(name: str) -> Path:
+    path = PREFIX / "bin" / name
+    if not path.exists():
+        install = ["micromamba", "create", "--quiet", "--yes", "--always-copy", "--channel", "conda-forge"]
+        subprocess.run([*install, "--prefix", str(PREFIX), "postgresql"], check=True, stdout=subprocess.DEVNULL)
+    return path
+
+
+@contextmanager
+def running(parent: Path) -> Iterator[str]:
+    """Gives the server's URL. Its data is in a new folder under `parent`."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with tempfile.TemporaryDirectory(dir=parent) as data:
+        if USER:
+            shutil.chown(data, USER)
+        password = os.urandom(12).hex()
+        Path(data, "password").write_text(password)
+        setup = ["-D", "db", "-U", "postgres", "-E", "UTF8", "--auth=scram-sha-256", "--pwfile=password", "--no-sync"]
+        subprocess.run([program("initdb"), *setup], cwd=data, user=USER, check=True, stdout=subprocess.DEVNULL)
+        command = [str(program("postgres")), "-D", "db", "-p", str(port), *(f"--{setting}" for setting in SETTINGS)]
+        is_ready = [str(program("pg_isready")), "--quiet", "--host", "127.0.0.1", "--port", str(port)]
+        with subprocess.Popen(command, cwd=data, user=USER, stderr=subprocess.DEVNULL) as server:
+            try:
+                while subprocess.run(is_ready).returncode != 0:
+                    if server.poll() is not None:
+                        raise BenchError(f"PostgreSQL exited with {server.returncode}")
+                    time.sleep(0.05)
+                yield f"postgresql://postgres:{password}@127.0.0.1:{port}/postgres"
+            finally:
+                server.send_signal(signal.SIGQUIT)
