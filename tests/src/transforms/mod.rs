@@ -2,6 +2,7 @@
 
 mod rows;
 mod sql;
+mod streams;
 mod windows;
 
 use serde_json::{Value, json};

@@ -166,6 +166,12 @@ pub struct KeySet {
 
 const STRIDE: usize = 256;
 
+/// Reads bytes only to bring them into the cache. No load here waits for another.
+#[inline]
+fn warm(bytes: impl Iterator<Item = u8>) {
+    std::hint::black_box(bytes.fold(0, |all, byte| all | byte));
+}
+
 impl KeySet {
     pub fn len(&self) -> usize {
         self.keys.len()
@@ -178,18 +184,17 @@ impl KeySet {
 
     pub fn number_first(&mut self, keys: &Keys, count: usize) -> Vec<u32> {
         let mut numbers = Vec::with_capacity(count);
-        let mut guesses = [0; STRIDE];
+        let mut guesses = [None; STRIDE];
         for (stride, hashes) in keys.hashes[..count].chunks(STRIDE).enumerate() {
             self.reserve(hashes.len());
-            for (guess, &hash) in guesses.iter_mut().zip(hashes) {
-                *guess = self.slots[self.home(hash)];
+            warm(hashes.iter().map(|&hash| self.slots[self.home(hash)] as u8));
+            guesses.iter_mut().zip(hashes).for_each(|(guess, &hash)| *guess = self.guess(hash));
+            let entries = guesses[..hashes.len()].iter().filter_map(|guess| self.keys.entries.get((*guess)? as usize));
+            warm(entries.map(|entry| entry[0] | entry[ENTRY - 1]));
+            for ((index, &hash), guess) in (stride * STRIDE..).zip(hashes).zip(guesses) {
+                let known = guess.filter(|&number| self.keys.matches(number as usize, keys, index));
+                numbers.push(known.unwrap_or_else(|| self.insert(hash, keys, index)));
             }
-            // Only warms the cache: nothing here waits for the result of a load.
-            let known =
-                |slot: &u64| self.keys.entries.get((*slot as u32 as usize).wrapping_sub(1)).map_or(0, |entry| entry[0]);
-            std::hint::black_box(guesses[..hashes.len()].iter().map(known).fold(0, |all, byte| all | byte));
-            let first = stride * STRIDE;
-            numbers.extend(hashes.iter().enumerate().map(|(offset, &hash)| self.insert(hash, keys, first + offset)));
         }
         numbers
     }
@@ -197,6 +202,16 @@ impl KeySet {
     #[inline]
     fn home(&self, hash: u32) -> usize {
         ((u64::from(hash) * self.slots.len() as u64) >> 32) as usize
+    }
+
+    /// The first key with this hash.
+    #[inline]
+    fn guess(&self, hash: u32) -> Option<u32> {
+        let mut place = self.home(hash);
+        while self.slots[place] != 0 && (self.slots[place] >> 32) as u32 != hash {
+            place = (place + 1) & (self.slots.len() - 1);
+        }
+        (self.slots[place] as u32).checked_sub(1)
     }
 
     #[inline]
