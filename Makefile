@@ -9,7 +9,7 @@ VENV := $(TARGET)/venv
 place = mkdir -p $(TARGET)/$(1)/plugins && \
 	$(foreach name,$(subst -,_,$(2)),ln -f $(TARGET)/$(1)/libpipeyard_$(name).$(LIBRARY) $(TARGET)/$(1)/plugins/ &&) true
 
-.PHONY: build demo test test-slow soak bench lint
+.PHONY: build demo debug test test-slow soak bench lint reference dist
 
 build:
 	cargo build --locked --release --workspace --exclude 'pipeyard-test*'
@@ -21,14 +21,26 @@ demo:
 	$(TARGET)/release/pipeyard run examples/orders-to-parquet.json
 	$(TARGET)/release/pipeyard preview out/orders.parquet
 
-test:
-	cargo build --locked --workspace
-	@$(call place,debug,$(PLUGINS))
-	cargo test --locked --workspace
+dist: build
+	scripts/dist $(TARGET)
 
-soak: build
-	cargo build --locked -p pipeyard-test-plugin
-	PIPEYARD=$(TARGET)/release/pipeyard PIPEYARD_KILLS=1000 cargo test --locked -p pipeyard-tests soak:: -- --nocapture
+# With the tests too, since their dependencies decide the features that everything is built with.
+debug:
+	cargo build --locked --workspace --lib --bins --tests
+	@$(call place,debug,$(PLUGINS))
+
+test: debug
+	cargo test --locked --workspace --no-fail-fast
+
+test-slow: debug dist
+	cargo test --locked --workspace --test e2e --features slow slow::
+
+reference: debug
+	$(TARGET)/debug/pipeyard components --markdown >docs/reference.md
+
+soak: build debug
+	PIPEYARD=$(TARGET)/release/pipeyard PIPEYARD_KILLS=1000 PIPEYARD_SOAK_SECONDS=1200 \
+		cargo test --locked --workspace --test e2e -- --nocapture soak:: endurance::
 
 $(VENV)/requirements.txt: bench/requirements.txt
 	python3 -m venv $(VENV)
@@ -40,7 +52,7 @@ bench: build $(VENV)/requirements.txt
 
 lint: $(VENV)/requirements.txt
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --workspace --all-targets --features pipeyard-tests/slow -- -D warnings
 	$(VENV)/bin/ruff check bench
 	$(VENV)/bin/ruff format --check bench
 	$(VENV)/bin/mypy --config-file bench/pyproject.toml bench

@@ -116,6 +116,9 @@ pub struct Running {
     /// Write this run's counts and times there, as JSON
     #[arg(long, value_name = "FILE")]
     pub summary: Option<PathBuf>,
+    /// Exit with 128 + the signal after draining, for a scheduler that would take 0 for a finished job
+    #[arg(long)]
+    pub fail_if_stopped: bool,
     /// Serve /health, /ready, /metrics and a status page there; a bare port is on loopback
     #[arg(long, value_name = "ADDRESS")]
     pub listen: Option<String>,

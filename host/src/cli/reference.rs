@@ -36,6 +36,7 @@ fn describe(schema: &Value, prefix: &str, all: &mut Vec<Described>) {
         let explained = choices.filter_map(|choice| {
             Some(format!("`{}`: {}", choice["const"].as_str()?, Some(prose(choice)).filter(|prose| !prose.is_empty())?))
         });
+        let explained = explained.chain(option.get("const").map(|_| prose(schema)));
         let paragraphs =
             std::iter::once(prose(option)).chain(explained).filter(|paragraph| !paragraph.is_empty()).collect();
         all.push(Described { name: format!("{prefix}{name}"), facts: facts.join("; "), paragraphs });

@@ -48,7 +48,11 @@ pub fn run(pipeline: &Pipeline, arguments: &Running, replaying: bool) -> Result<
     };
     log::info!("{}", closing_line(pipeline, &figures, took, complete));
     summarised.transpose()?;
-    Ok(if figures.counts.rejected > 0 && complete { SOME_REJECTED } else { DONE })
+    Ok(match control.signal().filter(|_| !complete) {
+        Some(signal) if arguments.fail_if_stopped => 128 + signal,
+        None if figures.counts.rejected > 0 => SOME_REJECTED,
+        _ => DONE,
+    })
 }
 
 fn closing_line(pipeline: &Pipeline, figures: &Figures, took: Duration, complete: bool) -> String {

@@ -95,7 +95,9 @@ pub fn attempt(run: &Run, ledger: &mut Ledger) -> Result<Ending> {
     drop(std::mem::take(&mut start.state));
 
     let transforms = open_transforms(pipeline, |part| ledger.state.state(part))?;
-    let from_top = progress.at_top() && !opened.resumed && !replaying && !ledger.exposed;
+    // A later attempt may find the positions of this very run in the source's group.
+    let resumed = *ledger.resumed.get_or_insert(opened.resumed);
+    let from_top = progress.at_top() && !resumed && !replaying && !ledger.exposed;
     let emitters = recovery::open_emitters(pipeline, &mut ledger.state, from_top)?;
     pipeline.services.control.set_opened();
     ledger.in_flow = true;

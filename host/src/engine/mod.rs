@@ -54,6 +54,8 @@ struct Ledger {
     surveyed: Option<Blob>,
     /// Something that this run wrote may be visible.
     exposed: bool,
+    /// Whether the source started past the top when it was first opened.
+    resumed: Option<bool>,
     /// The attempt has opened every component.
     in_flow: bool,
     /// A transform did not fit the first records, so all columns are surveyed before it is believed.
@@ -79,6 +81,7 @@ impl Run<'_> {
             stored_counts: None,
             surveyed: None,
             exposed: false,
+            resumed: None,
             in_flow: false,
             second_look: false,
         };

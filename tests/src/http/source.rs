@@ -43,7 +43,7 @@ fn it_pages_in_five_ways() {
         (json!({"type": "next-url", "path": "/meta/link"}), &["", "&from=2", "&from=4"]),
         (json!({"type": "cursor", "path": "/meta/cursor", "param": "from"}), &["", "&from=2", "&from=4"]),
         (json!({"type": "offset", "param": "from"}), &["&from=0", "&from=2", "&from=4", "&from=5"]),
-        (json!({"type": "page"}), &["&page=1", "&page=2", "&page=3", "&page=4"]),
+        (json!({"type": "page"}), &["", "&page=1", "&page=2", "&page=3", "&page=4"]),
     ] {
         let (yard, options) = (Yard::new(), json!({"recordsPath": "/data", "pagination": pagination}));
         yard.run(&spec(format!("{}/v1/items?kind=a", web.url), options)).expect(0);
@@ -53,6 +53,13 @@ fn it_pages_in_five_ways() {
             queries.iter().map(|query| format!("/v1/items?kind=a{query}")).collect::<Vec<_>>()
         );
     }
+}
+
+#[test]
+fn a_server_that_counts_pages_from_zero_loses_none() {
+    let (yard, web) = (Yard::new(), Web::start(|asked| page(&rows(0..5), asked.number("page") * 2)));
+    yard.run(&spec(web.url.clone(), json!({"recordsPath": "/data", "pagination": {"type": "page"}}))).expect(0);
+    assert_eq!(yard.jsonl("out/"), rows(0..5));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use std::{
 
 use rdkafka::{
     ClientConfig, Message, Offset, TopicPartitionList,
-    admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication},
+    admin::{AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication},
     client::DefaultClientContext,
     consumer::{BaseConsumer, CommitMode, Consumer},
     error::KafkaError,
@@ -114,6 +114,15 @@ impl Kafka {
         let (admin, more) = (self.admin(), NewPartitions::new(topic, partitions as usize));
         answer(admin.create_partitions([&more], &AdminOptions::new())).unwrap().remove(0).unwrap();
         self.await_partitions(&admin, topic, partitions);
+    }
+
+    pub fn reconfigure(&self, topic: &str, name: &str, value: &str) {
+        let (admin, change) = (self.admin(), AlterConfig::new(ResourceSpecifier::Topic(topic)).set(name, value));
+        answer(admin.alter_configs([&change], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        wait_until("the setting holds", || {
+            let described = answer(admin.describe_configs([&change.specifier], &AdminOptions::new()));
+            described.unwrap().remove(0).unwrap().get(name).unwrap().value.as_deref() == Some(value)
+        });
     }
 
     fn await_partitions(&self, admin: &AdminClient<DefaultClientContext>, topic: &str, partitions: i32) {

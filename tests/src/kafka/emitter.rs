@@ -1,10 +1,11 @@
 //! What the emitter writes, and what it refuses.
 
 use rdkafka::Message;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{assert_each_once, broker::Kafka, sorted_ids};
-use crate::harness::{Yard, checkpointed, dead_lettered, pipeline};
+use crate::harness::{Yard, checkpointed, dead_lettered, pipeline, wait_until};
 
 fn inline(records: Value) -> Value {
     json!({"inline-source": {"records": records}})
@@ -68,6 +69,24 @@ fn a_message_that_the_topic_refuses_is_rejected_alone_also_in_a_transaction() {
             "{errors:?}"
         );
     }
+}
+
+#[test]
+fn a_batch_that_a_lowered_limit_refuses_is_sent_again_without_its_large_message() {
+    let (kafka, yard) = (Kafka::shared(), Yard::new());
+    let (from, to) = (kafka.topic(1), kafka.topic(1));
+    let record = |id| (0, json!({"id": id, "pad": "x".repeat(if id == 5 { 5000 } else { 500 })}).to_string());
+    let (source, emitter) =
+        (kafka.source(&from, json!({"stopAtEnd": false})), kafka.emitter(&to, json!({"exactlyOnce": true})));
+    let mut run = yard.start(&checkpointed(dead_lettered(pipeline(source, emitter)), 50));
+    kafka.send(&from, [record(0)]);
+    wait_until("the emitter is open", || kafka.values(&to).len() == 1);
+    kafka.reconfigure(&to, "max.message.bytes", "2000");
+    kafka.send(&from, (1..20).map(record));
+    wait_until("the rest arrive", || run.has_ended() || kafka.values(&to).len() >= 19);
+    run.stop(Signal::TERM).expect(0);
+    assert_eq!(yard.dead_letters().len(), 1);
+    assert!(sorted_ids(&kafka.values(&to)).into_iter().eq((0..20).filter(|&id| id != 5)));
 }
 
 #[test]

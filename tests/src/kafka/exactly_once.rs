@@ -6,7 +6,10 @@ use super::{
     assert_each_once,
     broker::{Kafka, unique},
 };
-use crate::harness::{Yard, checkpointed, pipeline, to_file};
+use crate::{
+    harness::{Yard, checkpointed, pipeline, to_file},
+    postgres::server::Database,
+};
 
 /// A dead member that had to be waited out would outlast the test.
 fn source(kafka: &Kafka, topic: &str, group: &str) -> Value {
@@ -49,4 +52,18 @@ fn two_topics_get_each_message_once_wherever_the_kill_falls() {
     assert_each_once(&kafka.values(&first), 0..900);
     assert_each_once(&kafka.values(&second), 0..900);
     assert_eq!(kafka.group(&name).passed(&from, 2), 900);
+}
+
+#[test]
+fn postgres_gets_each_message_once_wherever_the_kill_falls() {
+    let (kafka, yard, database) = (Kafka::shared(), Yard::new(), Database::new("create table ids (id bigint)"));
+    let topic = kafka.topic(2);
+    kafka.send_ids(&topic, 2, 0..900);
+    let emitter = database.emitter(json!({"table": "ids"}));
+    let spec = checkpointed(pipeline(source(&kafka, &topic, &unique()), emitter), 3_600_000);
+    for step in ["emitter-prepared", "state-stored", "emitter-committed"] {
+        yard.run_to_crash(&spec, step, 2).expect(-9);
+    }
+    yard.run(&spec).expect(0);
+    assert_eq!(database.sql("select count(*), count(distinct id) from ids"), "900|900");
 }

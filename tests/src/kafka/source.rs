@@ -213,7 +213,7 @@ fn windows_wait_for_a_slow_partition_but_not_for_an_empty_one() {
     let mut spec = pipeline(kafka.source(&topic, more), kafka.emitter(&out, json!({})));
     spec["transforms"] =
         json!([{"window-transform": {"timeColumn": "at", "tumblingMs": 10_000, "aggregates": {"n": "count(*)"}}}]);
-    let mut run = yard.start(&spec);
+    let mut run = yard.start(&checkpointed(spec, 1000));
     wait_until("three windows close", || run.has_ended() || kafka.values(&out).len() >= 3);
     let counts: Vec<Value> = kafka.values(&out).iter().map(|row| row["n"].clone()).collect();
     run.stop(Signal::TERM).expect(0);

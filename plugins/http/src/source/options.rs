@@ -73,7 +73,7 @@ pub enum Pagination {
     Page {
         /// The query parameter: `page` by default.
         param: Option<String>,
-        /// The number of the first page: the one in `url`, or else 1. Set it to 0 for a server that counts from 0.
+        /// The number of the first page: by default the one in `url`, or else 0 or 1, as one more request shows.
         start: Option<u64>,
     },
     /// Count records, until a page is empty.

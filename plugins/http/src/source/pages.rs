@@ -82,16 +82,16 @@ impl Pages {
         })
     }
 
-    /// The page number or offset of a place, where pages are counted.
+    /// The page number or offset of a place, where pages are counted and it is known.
     fn number(&self, place: &Place) -> Option<u64> {
         let pagination = self.options.pagination.as_ref()?;
         let (start, default) = match *pagination {
-            Pagination::Page { start, .. } => (start, 1),
-            Pagination::Offset { start, .. } => (start, 0),
+            Pagination::Page { start, .. } => (start, None),
+            Pagination::Offset { start, .. } => (start, Some(0)),
             _ => return None,
         };
         let in_url = || self.url.query_pairs().find(|(name, _)| Some(&**name) == pagination.param())?.1.parse().ok();
-        Some(if let Place::Number(number) = place { *number } else { start.or_else(in_url).unwrap_or(default) })
+        if let Place::Number(number) = place { Some(*number) } else { start.or_else(in_url).or(default) }
     }
 
     pub fn url_of(&self, place: &Place) -> Url {
@@ -107,6 +107,20 @@ impl Pages {
     }
 
     pub fn fetch(&self, place: &Place) -> Result<Fetched> {
+        if !matches!(self.options.pagination, Some(Pagination::Page { .. })) || self.number(place).is_some() {
+            return self.fetch_one(place);
+        }
+        // Some servers count from 0. There, the page that comes without a number is not page 1, but the one before.
+        Ok(match (self.fetch_one(place)?, self.fetch_one(&Place::Number(1))?) {
+            (Fetched::Page(first), Fetched::Page(one)) if first.records.is_empty() || first.records == one.records => {
+                Fetched::Page(one)
+            }
+            (Fetched::Page(first), _) if !first.records.is_empty() => Fetched::Page(first),
+            (_, one) => one,
+        })
+    }
+
+    fn fetch_one(&self, place: &Place) -> Result<Fetched> {
         let mut request = Request::new(self.options.method().into(), self.url_of(place));
         request.headers.insert(header::ACCEPT, header::HeaderValue::from_static("application/json, */*;q=0.5"));
         request = match &self.options.body {
@@ -160,7 +174,7 @@ impl Pages {
             value.map_or(Ok(None), json::token)
         };
         let follow = |link: Option<&str>| link.map(|link| response.resolve(link).map(Place::Link)).transpose();
-        let counted = |step: u64| self.number(place).and_then(|number| number.checked_add(step)).map(Place::Number);
+        let counted = |step: u64| self.number(place).unwrap_or(0).checked_add(step).map(Place::Number);
         let next = match pagination {
             Pagination::LinkHeader {} => {
                 let headers = response.headers().get_all(header::LINK).iter();

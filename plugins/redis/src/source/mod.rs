@@ -6,7 +6,7 @@ mod decode;
 mod entries;
 mod group;
 
-use std::{collections::BTreeMap, sync::OnceLock, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use pipeyard_plugin::{
     Changes, Chunk, Component, Context, Decoded, Error, ErrorKind, Host, Next, Payload, Reject, Result, Resume,
@@ -193,9 +193,7 @@ impl Source for StreamSource {
     }
 
     fn resumed(&self) -> bool {
-        // Only the first opening can tell: once we have read, Redis counts trimmed entries as if they had been passed.
-        static AT_FIRST: OnceLock<bool> = OnceLock::new();
-        *AT_FIRST.get_or_init(|| matches!(&self.live, Some((_, Reading::InGroup(group))) if group.has_passed_entries))
+        matches!(&self.live, Some((_, Reading::InGroup(group))) if group.has_passed_entries)
     }
 
     fn total(&self) -> Option<u64> {
