@@ -27,6 +27,8 @@ const FRAMING_BYTES: usize = 80;
 pub struct Limits {
     pub batch_bytes: usize,
     needs_keys: bool,
+    /// The topic told them.
+    pub are_known: bool,
 }
 
 impl Limits {
@@ -47,7 +49,7 @@ impl Limits {
         let batch_bytes =
             own.into_iter().chain(cluster.number("message.max.bytes")).min().unwrap_or(ASSUMED_BATCH_BYTES);
         let needs_keys = setting("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
-        Ok(Self { batch_bytes: batch_bytes.min(1_000_000_000), needs_keys })
+        Ok(Self { batch_bytes: batch_bytes.min(1_000_000_000), needs_keys, are_known: own.is_some() })
     }
 
     pub fn refusal(&self, key: Option<&[u8]>, value: &[u8]) -> Option<String> {

@@ -21,7 +21,7 @@ use crate::{
     positions::{Member, Offsets, Partition, commit_list, query},
 };
 
-const QUEUE_BYTES: usize = 16 << 20;
+const QUEUE_BYTES: usize = 8 << 20;
 const MESSAGES_A_CALL: usize = 1024;
 const QUEUE_WAIT: Duration = Duration::from_millis(1);
 const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -121,11 +121,15 @@ impl Writer {
     }
 
     fn undelivered(&self, code: Code) -> Error {
-        let fix = match code {
-            Code::MessageSizeTooLarge => "; set `message.max.bytes` in `properties` to the topic's limit",
-            _ => "",
-        };
-        judged(code, format!("cannot write to the topic `{}`: {code}{fix}", self.topic))
+        let message = format!("cannot write to the topic `{}`: {code}", self.topic);
+        match code {
+            // The limit was lowered. The next opening reads it, and rejects just the rows that are over it.
+            Code::MessageSizeTooLarge if self.limits.are_known => Error::transient(message),
+            Code::MessageSizeTooLarge => {
+                Error::new(format!("{message}; set `message.max.bytes` in `properties` to the topic's limit"))
+            }
+            _ => judged(code, message),
+        }
     }
 
     fn begin(&mut self) -> Result<()> {

@@ -78,7 +78,10 @@ fn default_assignment_timeout_ms() -> u64 {
 
 impl Options {
     fn subscription(&self) -> Subscription {
-        Subscription::new(self.cluster.clone(), self.topic.clone(), self.group_id.clone(), self.auto_offset_reset)
+        let mut cluster = self.cluster.clone();
+        // A member that is busy with slow documents must not be taken for a stuck one.
+        cluster.properties.entry("max.poll.interval.ms".into()).or_insert(3_600_000.into());
+        Subscription::new(cluster, self.topic.clone(), self.group_id.clone(), self.auto_offset_reset)
     }
 }
 

@@ -62,7 +62,8 @@ pub struct Subscription {
     #[serde(default = "default_fetch_min_bytes")]
     #[schemars(range(min = 1, max = 100_000_000))]
     pub fetch_min_bytes: u32,
-    /// The most bytes to fetch from a broker at once, as stored. A larger message is still fetched.
+    /// The most bytes to fetch from a broker at once, as stored. A larger message is still fetched. Raise it for a
+    /// distant cluster; a fetch is decompressed whole, so memory grows with it.
     #[serde(default = "default_fetch_max_bytes")]
     #[schemars(range(min = 1, max = 1_000_000_000))]
     pub fetch_max_bytes: u32,
@@ -75,7 +76,7 @@ fn default_fetch_min_bytes() -> u32 {
 }
 
 fn default_fetch_max_bytes() -> u32 {
-    1 << 20
+    512 << 10
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
