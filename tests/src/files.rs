@@ -76,6 +76,22 @@ fn folders_and_globs_are_read_in_name_order() {
 }
 
 #[test]
+fn a_pipeline_does_not_read_its_own_output() {
+    let yard = Yard::new();
+    yard.write_table("a.csv", 0..2);
+    yard.write_table("in/part-1.jsonl", 0..2);
+    let mut nested = checkpointed(copying("in/**", "./in/out/"), 1000);
+    nested["checkpoint"]["path"] = "in/state".into();
+    for _ in 0..2 {
+        yard.call(&["copy", "*.csv", "all.csv", "--overwrite"]).expect(0);
+        yard.run(&nested).expect(0);
+        yard.call(&["copy", "in/out/", "in/out/", "--to-format", "jsonl", "--overwrite"]).expect(0);
+        ["all.csv", "in/out/"].iter().for_each(|output| yard.expect_ids(output, 0..2));
+    }
+    yard.run(&checkpointed(copying("in/out/", "in/out/"), 1000)).expect(1).says(&["both input and output"]);
+}
+
+#[test]
 fn encodings_are_read_exactly_or_refused() {
     let yard = Yard::new();
     let utf16 =

@@ -11,6 +11,7 @@ use std::{marker::PhantomData, sync::Arc};
 use encoding::{BlockEncoder, Codec, Piece};
 pub use formats::{Arrow, Csv, Jsonl, Parquet};
 use output::Output;
+pub use output::PART_PREFIX;
 use pipeyard_plugin::{
     Changes, Commit, Component, Definition, Emitter, EmitterPlan, EmitterStart, Epoch, Error, Host, Implied, Prepared,
     Reject, Result, RunFacts,

@@ -26,7 +26,7 @@ use crate::{
 };
 
 const STATUS_KEY: &str = "output";
-const PART_PREFIX: &str = "part-";
+pub const PART_PREFIX: &str = "part-";
 const SHARD_PREFIX: &str = "s";
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -1,9 +1,11 @@
 //! Which files a source's `path` stands for.
 
-use globset::{GlobBuilder, GlobMatcher};
-use pipeyard_plugin::{Entry, Error, Result, StoreHandle};
+use std::path::{PathBuf, absolute};
 
-use crate::{compression::Compression, location};
+use globset::{GlobBuilder, GlobMatcher};
+use pipeyard_plugin::{Entry, Error, Result, SourceStart, StoreHandle};
+
+use crate::{compression::Compression, emitter::PART_PREFIX, location};
 
 const GLOB_MARKS: [char; 4] = ['*', '?', '[', '{'];
 
@@ -13,6 +15,10 @@ pub struct Listing {
     /// The folder to list. It ends in `/`, or is empty for the working directory.
     root: String,
     glob: Option<Result<GlobMatcher, globset::Error>>,
+    /// The files and folders that this pipeline writes, as absolute paths.
+    outputs: Vec<PathBuf>,
+    /// What it writes is there by the time of a later listing.
+    lists_again: bool,
 }
 
 /// Whether this stands for stdin or a pipe, which have no version.
@@ -21,14 +27,23 @@ pub fn is_stream(entry: &Entry) -> bool {
 }
 
 impl Listing {
-    pub fn new(path: &str, endings: &'static [&'static str]) -> Self {
+    pub fn new(path: &str, endings: &'static [&'static str], start: &SourceStart) -> Self {
         let path = location::normalised(path).to_owned();
+        let outputs = start.outputs.iter().flat_map(absolute).collect();
+        let lists_again = start.facts.checkpointed || start.facts.endless;
         let Some(mark) = location::without_query(&path).find(GLOB_MARKS) else {
-            return Self { root: format!("{}/", path.trim_end_matches('/')), path, endings, glob: None };
+            return Self {
+                root: format!("{}/", path.trim_end_matches('/')),
+                path,
+                endings,
+                glob: None,
+                outputs,
+                lists_again,
+            };
         };
         let (root, pattern) = path.split_at(path[..mark].rfind('/').map_or(0, |slash| slash + 1));
         let glob = GlobBuilder::new(pattern).literal_separator(true).build().map(|glob| glob.compile_matcher());
-        Self { root: root.into(), glob: Some(glob), path, endings }
+        Self { root: root.into(), glob: Some(glob), path, endings, outputs, lists_again }
     }
 
     pub fn root(&self) -> &str {
@@ -53,7 +68,36 @@ impl Listing {
             files = self.in_folder(store, &format!("{}/", self.path.trim_end_matches('/')))?;
         }
         files.sort_unstable_by(|a, b| a.url.cmp(&b.url));
-        Ok(files)
+        self.without_outputs(files)
+    }
+
+    /// Leaves out what this pipeline writes. The parts of the very folder that is read stay, for one run to rewrite.
+    fn without_outputs(&self, files: Vec<Entry>) -> Result<Vec<Entry>> {
+        let (root, mut inputs) = (absolute(format!("{}.", self.root))?, Vec::new());
+        for file in files {
+            let path = absolute(&file.url)?;
+            let is_part = file.url.rsplit('/').next().is_some_and(|name| name.starts_with(PART_PREFIX));
+            let mut folders = path.ancestors().skip(1);
+            let home =
+                folders.find(|folder| !folder.file_name().unwrap_or_default().as_encoded_bytes().contains(&b'='));
+            let written = |output: &&PathBuf| {
+                **output == path
+                    || (is_part && path.starts_with(output) && home.is_some_and(|home| output.starts_with(home)))
+            };
+            match self.outputs.iter().find(written) {
+                Some(output) if !root.starts_with(output) => {
+                    log::warn!("{} is not read, since this pipeline writes it", output.display());
+                }
+                Some(_) if self.lists_again => {
+                    return Err(Error::new(format!(
+                        "{} would be both input and output; write to another folder",
+                        file.url
+                    )));
+                }
+                _ => inputs.push(file),
+            }
+        }
+        Ok(inputs)
     }
 
     fn matching(&self, store: &StoreHandle, glob: &Result<GlobMatcher, globset::Error>) -> Result<Vec<Entry>> {

@@ -233,7 +233,7 @@ impl<F: FileFormat> Source for FileSource<F> {
     fn open(options: &F, start: SourceStart, host: &Host) -> Result<Self> {
         let files = options.files();
         let store = location::store(&files.path, &files.store, host)?;
-        let listing = Listing::new(&files.path, F::ENDINGS);
+        let listing = Listing::new(&files.path, F::ENDINGS, &start);
         let ledger = Ledger::restore(&start.state)?;
         let follow = files.follow && !start.facts.preview;
         let listed = if start.replaying { Vec::new() } else { listing.list(&store)? };
