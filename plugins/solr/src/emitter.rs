@@ -10,11 +10,14 @@ use pipeyard_plugin::{
 use pipeyard_tika::fingerprint;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
 
-use crate::collection::{Collection, CollectionOptions};
+use crate::{
+    collection::{Collection, CollectionOptions},
+    javabin::{Body, Document, Value},
+};
 
 const BLOCK_BYTES: usize = 2 << 20;
+const JAVABIN: &str = "application/javabin";
 const MOST_ANSWER_BYTES: usize = 1 << 20;
 /// Solr acts on these, so a document's own metadata must not set them.
 const STEERING_FIELDS: [&str; 6] =
@@ -28,10 +31,6 @@ pub struct Options {
     collection: CollectionOptions,
     #[serde(flatten)]
     layout: Layout,
-    /// Solr makes results searchable within this many milliseconds; -1 leaves that to its own settings. The default is
-    /// 1000.
-    #[schemars(range(min = -1))]
-    commit_within: Option<i32>,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -47,6 +46,9 @@ pub struct Layout {
     /// Under `parent-child`, the field that holds the embedded documents.
     #[schemars(length(min = 1))]
     embedded_file_field_name: String,
+    /// Solr makes results searchable within this many milliseconds; -1 leaves that to its own settings.
+    #[schemars(range(min = -1))]
+    commit_within: i32,
 }
 
 impl Default for Layout {
@@ -56,6 +58,7 @@ impl Default for Layout {
             attachment_strategy: Attachments::ParentChild,
             update_strategy: Update::Add,
             embedded_file_field_name: "embedded".into(),
+            commit_within: 1000,
         }
     }
 }
@@ -75,61 +78,63 @@ enum Update {
     /// It is replaced.
     Add,
     /// It gets the result's fields and keeps its others. If there is none, the document fails.
-    UpdateMustExist,
+    #[serde(rename = "update-must-exist")]
+    MustExist,
     /// It stays, and the document fails, unless it is this pipeline's result of a document that changed.
-    UpdateMustNotExist,
+    #[serde(rename = "update-must-not-exist")]
+    MustNotExist,
 }
 
 /// The update commands for one result.
 pub struct Commands {
-    /// Members of a JSON object, in which Solr lets a name repeat.
-    members: String,
+    body: Body,
     row: RecordBatch,
 }
 
 impl Layout {
-    fn commands(&self, result: &DocumentResult) -> Result<String> {
+    fn commands(&self, result: &DocumentResult) -> Result<Body> {
         let mut maps = pipeyard_tika::maps(result)?.into_iter();
         let mut parent = self.fields(maps.next().unwrap_or_default());
         // The hash keeps `a`'s first child apart from a document whose key is `a-1`.
         let family = format!("{}-{:08x}-", result.key, fingerprint(&[result.key.as_bytes()]) as u32);
         let child = |(index, map): (usize, _)| self.document(format!("{family}{}", index + 1), self.fields(map));
-        let mut children: Vec<Value> = maps.enumerate().map(child).collect();
+        let mut children: Vec<Document> = maps.enumerate().map(child).collect();
         let is_nested = self.attachment_strategy == Attachments::ParentChild;
-        let is_partial = self.update_strategy == Update::UpdateMustExist;
+        let is_partial = self.update_strategy == Update::MustExist;
         if is_nested && (!children.is_empty() || (is_partial && result.again)) {
-            parent.insert(self.embedded_file_field_name.clone(), std::mem::take(&mut children).into());
+            let nested = Value::List(children.drain(..).map(Value::Child).collect());
+            parent.retain(|(name, _)| *name != self.embedded_file_field_name);
+            parent.push((self.embedded_file_field_name.clone(), nested));
         }
         if is_partial {
-            parent.values_mut().for_each(|value| *value = json!({"set": value.take()}));
-            parent.insert("_version_".into(), 1.into());
-        } else if self.update_strategy == Update::UpdateMustNotExist && !result.again {
-            parent.insert("_version_".into(), (-1).into());
+            parent = parent.into_iter().map(|(name, value)| (name, Value::Set(value.into()))).collect();
+            parent.push(("_version_".into(), Value::Long(1)));
+        } else if self.update_strategy == Update::MustNotExist && !result.again {
+            parent.push(("_version_".into(), Value::Long(-1)));
         }
 
+        // It may have fewer children than before. What follows the braces is taken letter for letter.
+        let stale = (result.again && !is_nested).then(|| format!("{{!prefix f={}}}{family}", self.id_field));
         // The container goes first, so that nothing else happens if Solr refuses it.
-        let add = |document| format!("\"add\":{{\"doc\":{document}}}");
-        let mut commands = vec![add(self.document(result.key.clone(), parent))];
-        if result.again && !is_nested {
-            // It may have fewer children than before. What follows the braces is taken letter for letter.
-            commands
-                .push(format!("\"delete\":{}", json!({"query": format!("{{!prefix f={}}}{family}", self.id_field)})));
+        let mut body = Body::default();
+        body.request(&[self.document(result.key.clone(), parent)], stale.as_slice(), self.commit_within);
+        if !children.is_empty() {
+            body.request(&children, &[], self.commit_within);
         }
-        commands.extend(children.into_iter().map(add));
-        Ok(commands.join(","))
+        Ok(body)
     }
 
-    fn fields(&self, map: IndexMap<String, Values>) -> Map<String, Value> {
+    fn fields(&self, map: IndexMap<String, Values>) -> Document {
         let is_free = |name: &String| *name != self.id_field && !STEERING_FIELDS.contains(&name.as_str());
         let value = |values| match values {
-            Values::One(text) => Value::from(text),
-            Values::Many(texts) => texts.into(),
+            Values::One(text) => Value::Text(text),
+            Values::Many(texts) => Value::List(texts.into_iter().map(Value::Text).collect()),
         };
         map.into_iter().filter(|(name, _)| is_free(name)).map(|(name, values)| (name, value(values))).collect()
     }
 
-    fn document(&self, id: String, fields: Map<String, Value>) -> Value {
-        Value::Object([(self.id_field.clone(), id.into())].into_iter().chain(fields).collect())
+    fn document(&self, id: String, fields: Document) -> Document {
+        [(self.id_field.clone(), Value::Text(id))].into_iter().chain(fields).collect()
     }
 }
 
@@ -141,13 +146,13 @@ impl Encode for Layout {
         for batch in &batches {
             for (row, result) in DocumentResult::all(batch)?.iter().enumerate() {
                 match self.commands(result) {
-                    Ok(members) => block.push(Commands { members, row: batch.slice(row, 1) }),
+                    Ok(body) => block.push(Commands { body, row: batch.slice(row, 1) }),
                     Err(error) => rejects.push(Reject::row(batch, row, error.to_string()).of_kind("not a document")),
                 }
             }
         }
         // The rows take as much again.
-        Ok(Encoded { bytes: block.iter().map(|commands| 2 * commands.members.len()).sum(), block, rejects })
+        Ok(Encoded { bytes: block.iter().map(|commands| 2 * commands.body.0.len()).sum(), block, rejects })
     }
 }
 
@@ -168,7 +173,7 @@ impl Emitter for SolrEmitter {
     type Encoder = Layout;
 
     fn plan(options: &Options, _: &RunFacts, _: &Host) -> Result<EmitterPlan> {
-        let conflicts = options.layout.update_strategy == Update::UpdateMustNotExist;
+        let conflicts = options.layout.update_strategy == Update::MustNotExist;
         Ok(EmitterPlan {
             location: options.collection.check()?,
             commit: if conflicts { Commit::Immediate } else { Commit::Idempotent },
@@ -182,11 +187,11 @@ impl Emitter for SolrEmitter {
 
     fn open(options: &Options, _: EmitterStart, host: &Host) -> Result<(Self, Layout)> {
         let collection = options.collection.connect(host)?;
-        let handler = format!("update?wt=json&commitWithin={}", options.commit_within.unwrap_or(1000));
-        let update = collection.request(Method::POST, &handler)?;
+        let (update, mut nothing) = (collection.request(Method::POST, "update?wt=json")?, Body::default());
         // A wrong collection or password shows before any document is parsed.
-        collection.client.fetch(&update.clone().with_body("application/json", "{}"), MOST_ANSWER_BYTES)?;
-        let one_at_a_time = options.layout.update_strategy == Update::UpdateMustNotExist;
+        nothing.request(&[], &[], -1);
+        collection.client.fetch(&update.clone().with_body(JAVABIN, nothing.0), MOST_ANSWER_BYTES)?;
+        let one_at_a_time = options.layout.update_strategy == Update::MustNotExist;
         Ok((Self { collection, update, one_at_a_time }, options.layout.clone()))
     }
 
@@ -202,8 +207,8 @@ impl Emitter for SolrEmitter {
 impl SolrEmitter {
     /// Halves what Solr refuses until the results at fault stand alone.
     fn send(&self, results: &[Commands], rejects: &mut Vec<Reject>) -> Result<()> {
-        let members: Vec<&str> = results.iter().map(|result| result.members.as_str()).collect();
-        let request = self.update.clone().with_body("application/json", format!("{{{}}}", members.join(",")));
+        let bodies: Vec<&[u8]> = results.iter().map(|result| result.body.0.as_slice()).collect();
+        let request = self.update.clone().with_body(JAVABIN, bodies.concat());
         let refusal = self.collection.client.exchange(&request, |mut response| {
             let status = response.status();
             if !matches!(status.as_u16(), 400 | 409 | 413) {
@@ -224,7 +229,7 @@ impl SolrEmitter {
 }
 
 /// Solr's message may quote a whole text.
-fn cause(answer: &Value) -> Option<String> {
+fn cause(answer: &serde_json::Value) -> Option<String> {
     let message = answer["error"]["msg"].as_str()?;
     Some(message.char_indices().nth(500).map_or(message.into(), |(end, _)| format!("{}…", &message[..end])))
 }

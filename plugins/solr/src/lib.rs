@@ -3,6 +3,7 @@
 mod collection;
 mod emitter;
 mod iterator;
+mod javabin;
 mod source;
 
 use pipeyard_plugin::{Definition, export_plugin};

@@ -39,7 +39,7 @@ impl Address {
         flags.set(OpenFlags::SQLITE_OPEN_CREATE, writes);
         let connection = Connection::open_with_flags(&self.path, flags).map_err(failure)?;
         for (name, value) in &self.pragmas {
-            connection.pragma_update(None, *name, value).map_err(failure)?;
+            connection.pragma_update(None, name, value).map_err(failure)?;
         }
         Ok(Sqlite { connection, host: host.clone() })
     }
@@ -53,7 +53,7 @@ pub struct Sqlite {
 impl Sqlite {
     fn read(&self, sql: &str, take: &mut RowTaker) -> Result<Vec<String>> {
         let mut statement = self.connection.prepare(sql).map_err(failure)?;
-        let names: Vec<String> = statement.column_names().into_iter().map(Into::into).collect();
+        let names: Vec<String> = statement.column_names().map(Into::into).collect();
         let mut rows = statement.query([]).map_err(failure)?;
         while let Some(row) = rows.next().map_err(failure)? {
             take(&(0..names.len()).map(|index| Ok(text(row.get_ref(index)?))).collect::<Result<Vec<_>>>()?)?;

@@ -194,9 +194,10 @@ impl Mapper {
     }
 }
 
+/// A decoded row no longer has a line number, so its start tells where it is.
 fn unmapped(row: &[u8], cause: &Error) -> Reject {
-    let reject = Reject::raw(String::new(), row.to_vec().into(), UNMAPPED.into(), cause.to_string());
-    Reject { position: None, ..reject }.of_kind("not a tuple")
+    let place = format!("the row {:.200}", String::from_utf8_lossy(row));
+    Reject::raw(place, row.to_vec().into(), UNMAPPED.into(), cause.to_string()).of_kind("not a tuple")
 }
 
 pub struct SourceIterator {
@@ -206,6 +207,8 @@ pub struct SourceIterator {
     is_read_whole: bool,
     ledger: Option<Ledger>,
     ended: bool,
+    /// The source would only remark that the tuples lack some of [`TUPLE_TYPES`], which they may.
+    skips_review: bool,
 }
 
 impl Component for SourceIterator {
@@ -244,8 +247,17 @@ impl Source for SourceIterator {
             skips_empty_rows: wrapped.name == "csv-source",
             checks_columns: !wrapped.plan.endless && wrapped.plan.group.is_none() && !start.replaying,
         };
+        let skips_review = wrapped.name == "jsonl-source" && matches!(mapper.mapping, Mapping::Tuples);
         let opened = wrapped.source.open(&start)?;
-        Ok(Self { source: wrapped.source, opened, mapper: Arc::new(mapper), is_read_whole, ledger, ended: false })
+        Ok(Self {
+            source: wrapped.source,
+            opened,
+            mapper: Arc::new(mapper),
+            is_read_whole,
+            ledger,
+            ended: false,
+            skips_review,
+        })
     }
 
     fn resumed(&self) -> bool {
@@ -289,7 +301,7 @@ impl Source for SourceIterator {
         let (mut rows, mut undecoded) = (Vec::new(), Vec::new());
         for reject in rejects {
             match &reject.payload {
-                Payload::Raw { bytes, context } if context == UNMAPPED => rows.push((bytes.clone(), reject.position)),
+                Payload::Raw { bytes, context } if context == UNMAPPED => rows.push(bytes.clone()),
                 _ => undecoded.push(reject),
             }
         }
@@ -298,10 +310,10 @@ impl Source for SourceIterator {
         Ok(Chunk::new(move || {
             let decoded = wrapped.map(|chunk| chunk.work.decode()).transpose()?;
             let (mut decoded, mut tuples) = (mapper.map(decoded.unwrap_or_default(), None)?, Vec::new());
-            for (text, position) in rows {
+            for text in rows {
                 match mapper.map_row(&text, None, &mut decoded.changes)? {
                     Some(Ok(tuple)) => tuples.push(tuple),
-                    Some(Err(cause)) => decoded.records.rejects.push(Reject { position, ..unmapped(&text, &cause) }),
+                    Some(Err(cause)) => decoded.records.rejects.push(unmapped(&text, &cause)),
                     None => {}
                 }
             }
@@ -315,6 +327,6 @@ impl Source for SourceIterator {
     }
 
     fn finish(&mut self) -> Result<()> {
-        self.source.finish()
+        if self.skips_review { Ok(()) } else { self.source.finish() }
     }
 }

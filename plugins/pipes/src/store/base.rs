@@ -70,6 +70,14 @@ impl Base {
         url_of(path)
     }
 
+    /// The key of a file or a folder, if it is in this folder. It is empty for this folder itself.
+    pub fn key_of(&self, location: &str) -> Option<String> {
+        let Some(root) = self.local() else { return location.strip_prefix(&self.location()).map(Into::into) };
+        let path = real(Path::new(location)).ok().filter(|_| !has_scheme(location))?;
+        let key = path.strip_prefix(real(root).ok()?).ok()?.to_str()?;
+        Some(if location.ends_with('/') && !key.is_empty() { format!("{key}/") } else { key.into() })
+    }
+
     /// The folder as it starts the URLs that [`Self::resolve`] gives.
     pub fn resolved_folder(&self) -> Result<Option<String>> {
         let Some(root) = self.local() else { return Ok(self.folder.clone()) };

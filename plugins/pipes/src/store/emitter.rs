@@ -1,13 +1,16 @@
 //! A file for each result, in any store. Each is staged and published at once, on the thread that encodes it.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 use pipeyard_plugin::{
-    Claim, Commit, Component, Emitter, EmitterPlan, EmitterStart, Encode, Encoded, Entry, Error, ErrorKind, Host,
-    Reject, Result, RunFacts, StagingHandle,
+    Changes, Claim, Commit, Component, Emitter, EmitterPlan, EmitterStart, Encode, Encoded, Entry, Epoch, Error,
+    ErrorKind, Host, Prepared, Reject, Result, RunFacts, StagingHandle,
     documents::{DocumentResult, ResultForm},
 };
 use pipeyard_tika::CONTENT;
@@ -18,6 +21,7 @@ use super::{StoreOptions, base::Base, read_exactly};
 
 /// How many of one block's results wait on a network at a time.
 const MOST_REMOTE_PUTS: usize = 8;
+const FOREIGN: &str = "foreign/";
 
 /// Writes each result of a document pipeline as a file, in a folder of any installed store. A file appears whole or not
 /// at all, and no key can lead out of the folder.
@@ -65,7 +69,25 @@ pub enum OnExists {
     Replace,
 }
 
-pub struct StoreEmitter;
+/// The keys at which a result met somebody else's file. A change of its document gives no right to replace that.
+#[derive(Default)]
+struct Foreign {
+    keys: HashSet<String>,
+    unsaved: Changes,
+}
+
+impl Foreign {
+    fn note(&mut self, key: &str, is_foreign: bool) -> Result<()> {
+        if is_foreign && self.keys.insert(key.into()) {
+            self.unsaved.set(format!("{FOREIGN}{key}"), &true)?;
+        } else if !is_foreign && self.keys.remove(key) {
+            self.unsaved.remove(format!("{FOREIGN}{key}"));
+        }
+        Ok(())
+    }
+}
+
+pub struct StoreEmitter(Arc<Mutex<Foreign>>);
 
 impl Component for StoreEmitter {
     const NAME: &str = "store-emitter";
@@ -94,7 +116,10 @@ impl Emitter for StoreEmitter {
         let base = options.base(host)?;
         let owner = start.writer.unwrap_or_else(|| format!("{:016x}", fastrand::u64(..)));
         let staging = base.resolved_folder()?.map(|folder| stage(&base, folder, &owner)).transpose()?;
+        let keys = start.state.bytes_under(FOREIGN).map(|(key, _)| key.into()).collect();
+        let foreign = Arc::new(Mutex::new(Foreign { keys, ..Foreign::default() }));
         let putter = Putter {
+            foreign: start.facts.checkpointed.then(|| foreign.clone()),
             options: options.clone(),
             lanes: if base.store.plan()?.remote { MOST_REMOTE_PUTS } else { 1 },
             may_repeat: start.facts.checkpointed || !start.from_top,
@@ -105,11 +130,15 @@ impl Emitter for StoreEmitter {
             freed: Condvar::new(),
             spoilt: Mutex::default(),
         };
-        Ok((Self, putter))
+        Ok((Self(foreign), putter))
     }
 
     fn write(&mut self, (): ()) -> Result<Vec<Reject>> {
         Ok(Vec::new())
+    }
+
+    fn prepare(&mut self, _: &Epoch) -> Result<Prepared> {
+        Ok(Prepared { changes: std::mem::take(&mut self.0.lock().unsaved), ..Prepared::default() })
     }
 }
 
@@ -126,6 +155,8 @@ pub struct Putter {
     lanes: usize,
     /// A killed run may have put results that are in no checkpoint.
     may_repeat: bool,
+    /// `None` without a checkpoint.
+    foreign: Option<Arc<Mutex<Foreign>>>,
     /// The URLs being put. Staged files are named by URL, so two at once would mix.
     busy: Mutex<HashSet<String>>,
     freed: Condvar,
@@ -189,11 +220,18 @@ impl Putter {
         let url = self.base.resolve(&key)?;
         let bytes =
             if *pretty_print && result.form == ResultForm::Maps { pretty(result)? } else { result.bytes.clone() };
-        let replace = result.again || *on_exists == OnExists::Replace;
 
         let _turn = self.turn(&url);
-        if !replace && let Some(earlier) = self.base.store.stat(&url)? {
-            if *on_exists == OnExists::Skip || (self.may_repeat && self.holds(&earlier, &bytes)?) {
+        let is_own = result.again && self.foreign.as_ref().is_none_or(|foreign| !foreign.lock().keys.contains(&key));
+        let replace = is_own || *on_exists == OnExists::Replace;
+        let earlier = if replace { None } else { self.base.store.stat(&url)? };
+        let is_in_the_way = match &earlier {
+            Some(earlier) => !(self.may_repeat && self.holds(earlier, &bytes)?),
+            None => false,
+        };
+        self.foreign.as_ref().map(|foreign| foreign.lock().note(&key, is_in_the_way)).transpose()?;
+        if earlier.is_some() {
+            if !is_in_the_way || *on_exists == OnExists::Skip {
                 return Ok(());
             }
             let folder = self.base.location();

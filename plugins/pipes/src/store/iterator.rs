@@ -62,6 +62,14 @@ impl Listing {
         Ok(Self { walk, page: page.into_iter() })
     }
 
+    /// Lists all the rest now, so that nothing that is written later turns up in it.
+    fn hold_whole(&mut self) -> Result<()> {
+        let pages = std::iter::repeat_with(|| self.next()).take_while(|page| !page.as_ref().is_ok_and(Vec::is_empty));
+        let entries = pages.collect::<Result<Vec<_>>>()?.concat();
+        (self.walk, self.page) = (None, entries.into_iter());
+        Ok(())
+    }
+
     /// None only at the end.
     fn next(&mut self) -> Result<Vec<Entry>> {
         if let Some(walk) = self.walk.as_ref().filter(|_| self.page.len() == 0) {
@@ -78,6 +86,8 @@ pub struct StoreIterator {
     pattern: Option<Regex>,
     shard: Option<Shard>,
     skip_empty: bool,
+    /// The keys of the files and folders that this pipeline itself writes.
+    outputs: Vec<String>,
     /// What earlier runs passed on. A listing gives no key twice, so this run adds nothing here.
     ledger: Option<State>,
     listing: Option<Listing>,
@@ -109,7 +119,11 @@ impl Source for StoreIterator {
 
     fn open(options: &Options, start: SourceStart, host: &Host) -> Result<Self> {
         let base = Base::new(Some(&options.path), &options.store, host)?;
+        let outputs = start.outputs.iter().filter_map(|location| base.key_of(location));
+        let holds_all = |key: &String| key.is_empty() || (key.ends_with('/') && options.prefix.starts_with(key));
+        let (among_documents, outputs): (Vec<_>, Vec<_>) = outputs.partition(holds_all);
         let mut iterator = Self {
+            outputs,
             binding: options.binding.clone(),
             folder: base.folder.clone().unwrap_or_default(),
             prefix: options.prefix.clone(),
@@ -139,7 +153,11 @@ impl Source for StoreIterator {
             }
             (iterator.total, iterator.empty_files) = (Some(total), 0);
         }
-        iterator.listing = Some(Listing::start(&base, &listed)?);
+        let listing = iterator.listing.insert(Listing::start(&base, &listed)?);
+        if !among_documents.is_empty() {
+            log::warn!("results go among the documents, where a later run may take them for documents too");
+            listing.hold_whole()?;
+        }
         Ok(iterator)
     }
 
@@ -185,6 +203,7 @@ impl StoreIterator {
         let is_wanted = key.starts_with(&self.prefix)
             && self.pattern.as_ref().is_none_or(|pattern| pattern.is_match(name))
             && !key.split('/').any(|step| step.starts_with(STAGING))
+            && !self.outputs.iter().any(|output| key == output || (output.ends_with('/') && key.starts_with(output)))
             && is_in_shard(key, self.shard);
         if !is_wanted {
             return Ok(None);
