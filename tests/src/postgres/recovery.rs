@@ -16,13 +16,16 @@ const STEPS: [&str; 5] = ["written", "emitter-prepared", "state-stored", "emitte
 const WRITING: &str =
     "select count(*) from pg_stat_activity where datname = current_database() and backend_xid is not null";
 
+/// More than any run gets through before it is killed.
+const MANY: u64 = 100_000_000;
+
 /// Slow enough for many checkpoints.
-fn numbers(count: u32) -> Value {
+fn numbers(count: u64) -> Value {
     json!({"generator-source": {"count": count, "ratePerSecond": 2000}})
 }
 
 #[track_caller]
-fn assert_holds(database: &Database, table: &str, count: i64) {
+fn assert_holds(database: &Database, table: &str, count: u64) {
     let found = database.sql(&format!("select count(*), count(distinct id), min(id), max(id) from {table}"));
     assert_eq!(found, format!("{count}|{count}|0|{}", count - 1));
 }
@@ -30,16 +33,18 @@ fn assert_holds(database: &Database, table: &str, count: i64) {
 #[test]
 fn a_kill_at_any_step_repeats_nothing_in_either_table() {
     let (database, yard) = (Database::new(""), Yard::new());
-    let mut spec = checkpointed(pipeline(numbers(6000), database.emitter(json!({"table": "a"}))), 10);
+    let mut spec = checkpointed(pipeline(numbers(MANY), database.emitter(json!({"table": "a"}))), 10);
     spec["emitters"]["second"] = database.emitter(json!({"table": "b"}));
     for step in STEPS {
         for count in [1, 4] {
             yard.run_to_crash(&spec, step, count).expect(-9);
         }
     }
+    let count = yard.checkpointed_records() + 100;
+    spec["source"] = numbers(count);
     yard.run(&spec).expect(0);
-    assert_holds(&database, "a", 6000);
-    assert_holds(&database, "b", 6000);
+    assert_holds(&database, "a", count);
+    assert_holds(&database, "b", count);
 }
 
 #[test]
@@ -50,10 +55,11 @@ fn a_checkpointed_replace_shows_nothing_until_the_end_and_happens_once() {
             checkpointed(pipeline(numbers(count), database.emitter(json!({"table": "t", "mode": "replace"}))), 10)
         };
         for step in STEPS {
-            yard.run_to_crash(&spec(3000), step, 2).expect(-9);
+            yard.run_to_crash(&spec(MANY), step, 2).expect(-9);
         }
         assert!(yard.checkpointed_records() > 0);
-        let mut at_the_end = spec(3000);
+        let count = yard.checkpointed_records() + 100;
+        let mut at_the_end = spec(count);
         at_the_end["checkpoint"]["intervalMs"] = 3_600_000.into();
         yard.run_to_crash(&at_the_end, "state-stored", 1).expect(-9);
         assert_eq!(
@@ -61,10 +67,10 @@ fn a_checkpointed_replace_shows_nothing_until_the_end_and_happens_once() {
             if exists { "-1" } else { "" }
         );
         yard.run_to_crash(&at_the_end, "emitter-committed", 1).expect(-9);
-        assert_holds(&database, "t", 3000);
-        yard.run(&spec(3000)).expect(0);
-        yard.run(&spec(3100)).expect(0);
-        assert_holds(&database, "t", 3100);
+        assert_holds(&database, "t", count);
+        yard.run(&spec(count)).expect(0);
+        yard.run(&spec(count + 100)).expect(0);
+        assert_holds(&database, "t", count + 100);
         assert_eq!(database.sql("select count(*) from pg_tables where tablename like 'pipeyard_replacing%'"), "0");
     }
 }
@@ -121,7 +127,7 @@ fn both_ends_recover_from_a_crash_of_the_server() {
 fn three_members_of_a_group_write_each_message_once() {
     let database = Database::new("");
     let count = shake_three_members(&Kafka::shared(), database.emitter(json!({"table": "t"})));
-    assert_holds(&database, "t", count);
+    assert_holds(&database, "t", count as u64);
 }
 
 #[test]

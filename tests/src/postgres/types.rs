@@ -1,5 +1,8 @@
 //! Every value comes back as it was, or is rejected.
 
+use std::sync::Arc;
+
+use arrow_array::{types::Int8Type, *};
 use arrow_schema::{DataType, TimeUnit};
 use serde_json::json;
 
@@ -225,4 +228,24 @@ fn a_value_is_cast_exactly_or_rejected() {
         }
     }
     assert_eq!(causes.lines().count(), cases.iter().filter(|case| case.2.is_err()).count());
+}
+
+#[test]
+fn arrow_types_that_postgresql_lacks_get_columns_that_hold_them() {
+    let lists = [Some(vec![Some(1), None]), Some(vec![])];
+    let columns: [(&str, ArrayRef); 6] = [
+        ("tag", Arc::new(DictionaryArray::<Int8Type>::from_iter(["a", "b"]))),
+        ("big", Arc::new(UInt64Array::from(vec![u64::MAX, 0]))),
+        ("took", Arc::new(DurationMillisecondArray::from(vec![-1500, 0]))),
+        ("at", Arc::new(TimestampNanosecondArray::from(vec![-1000, 1]))),
+        ("list", Arc::new(LargeListArray::from_iter_primitive::<Int8Type, _, _>(lists))),
+        ("nothing", Arc::new(NullArray::new(2))),
+    ];
+    let (database, yard, batch) = (Database::new(""), Yard::new(), RecordBatch::try_from_iter(columns).unwrap());
+    let mut file = arrow_ipc::writer::FileWriter::try_new(Vec::new(), batch.schema_ref()).unwrap();
+    file.write(&batch).unwrap();
+    let source = json!({"arrow-source": {"path": yard.write("in.arrow", file.into_inner().unwrap())}});
+    yard.run(&dead_lettered(pipeline(source, database.emitter(json!({"table": "t"}))))).expect(3);
+    assert_eq!(database.sql("table t"), "a|18446744073709551615|-00:00:01.5|1969-12-31 23:59:59.999999|{1,NULL}|");
+    assert!(causes(&yard).contains("`at`") && causes(&yard).contains("rounded"), "{}", causes(&yard));
 }

@@ -30,8 +30,8 @@ use crate::{
     sql::TableName,
 };
 
-/// Each block costs a few round trips and a subtransaction.
-const BLOCK_BYTES: usize = 4 << 20;
+/// Each block costs a few round trips and a subtransaction, but every thread holds one, three times over.
+const BLOCK_BYTES: usize = 2 << 20;
 
 /// Writes records to a PostgreSQL table, in transactions.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
