@@ -64,7 +64,7 @@ fn totals_are_exact_with_a_slow_partition_an_idle_one_and_kills() {
     let (kafka, database, mut yard) = (Kafka::shared(), Database::new("select 1"), Yard::new());
     // The third partition never gets a message.
     let mut till = Till {
-        producer: kafka.producer(&[]),
+        producer: kafka.producer(&[("batch.num.messages", "150")]),
         topic: kafka.topic(3),
         totals: BTreeMap::new(),
         rng: fastrand::Rng::with_seed(1),
@@ -87,7 +87,7 @@ fn totals_are_exact_with_a_slow_partition_an_idle_one_and_kills() {
     for round in 0..6 {
         let seconds = round * 300..(round + 1) * 300;
         till.send(FAST, 30, seconds.clone());
-        (0..30).map(|part| seconds.start + part * 10).for_each(|start| till.send(SLOW, 150, start..start + 10));
+        till.send(SLOW, 4500, seconds);
         if round % 2 == 0 {
             yard.kill_repeatedly(&spec, 1);
         } else {
