@@ -6,9 +6,10 @@ use arrow_array::RecordBatch;
 use bytes::Bytes;
 use pipeyard_abi::op;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::{
-    Changes, Component, Decoded, Host, Records, Reject, Result, SourceStart,
+    Changes, Component, Decoded, Error, Host, Records, Reject, Result, SourceStart,
     wire::{attach, interface},
 };
 
@@ -76,6 +77,17 @@ impl<F: Fn(&Messages) -> Result<DecodedMessages> + Send + Sync + 'static> Queued
     }
 }
 
+impl Host {
+    /// The format that a component's options `format` and `formatOptions` ask for; `json` by default. A mistake is
+    /// blamed on the right one of them.
+    pub fn chosen_format(&self, name: Option<&str>, options: &Map<String, Value>) -> Result<FormatHandle> {
+        self.format(name.unwrap_or("json"), &options.clone().into()).map_err(|error| match error.mistakes() {
+            [] => Error::option("format", error),
+            _ => error.under_option("formatOptions"),
+        })
+    }
+}
+
 /// Many messages in one buffer.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Messages {
@@ -91,6 +103,11 @@ impl Messages {
     pub fn new(data: impl Into<Bytes>, ends: &[usize]) -> Self {
         let ends: Vec<u8> = ends.iter().flat_map(|&end| (end as u64).to_le_bytes()).collect();
         Self { data: data.into(), ends: ends.into() }
+    }
+
+    /// The bytes of a source's rejects, for its replay.
+    pub fn of_rejects(rejects: &[Reject]) -> Result<Self> {
+        rejects.iter().map(|reject| Ok(reject.raw_parts()?.0)).collect()
     }
 
     pub fn len(&self) -> usize {

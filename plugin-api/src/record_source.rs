@@ -7,8 +7,8 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    Chunk, Component, Decoded, Error, Host, MessageDecoderHandle, Messages, Next, Payload, Reject, Result, RunFacts,
-    Source, SourcePlan, SourceStart, finite,
+    Chunk, Component, Decoded, Error, Host, MessageDecoderHandle, Messages, Next, Reject, Result, RunFacts, Source,
+    SourcePlan, SourceStart, finite,
 };
 
 const POSITION_KEY: &str = "position";
@@ -110,11 +110,7 @@ impl<S: RecordSource> Source for Gathered<S> {
     }
 
     fn replay(&mut self, rejects: Vec<Reject>) -> Result<Chunk> {
-        let raw = rejects.iter().filter_map(|reject| match &reject.payload {
-            Payload::Raw { bytes, .. } => Some(bytes),
-            Payload::Rows(_) => None,
-        });
-        self.chunk(raw.collect(), None)
+        self.chunk(Messages::of_rejects(&rejects)?, None)
     }
 
     fn finish(&mut self) -> Result<()> {

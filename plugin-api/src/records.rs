@@ -2,7 +2,7 @@ use arrow_array::RecordBatch;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::wire::attach;
+use crate::{Error, Result, wire::attach};
 
 /// What a step made: good records, and those that it set aside.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -35,6 +35,15 @@ impl Records {
         self.batches.extend(more.batches);
         self.rejects.extend(more.rejects);
     }
+}
+
+/// Joins each run of batches that have one schema.
+pub fn join_batches(batches: &[RecordBatch]) -> Result<Vec<RecordBatch>> {
+    let join = |alike: &[RecordBatch]| match alike {
+        [only] => Ok(only.clone()),
+        _ => Ok(arrow_select::concat::concat_batches(alike[0].schema_ref(), alike)?),
+    };
+    batches.chunk_by(|a, b| a.schema_ref() == b.schema_ref()).map(join).collect()
 }
 
 /// Bad data. The spec's `on-error` decides what becomes of it.
@@ -74,6 +83,14 @@ impl Reject {
 
     pub fn rows(batch: RecordBatch, cause: impl Into<String>) -> Self {
         Self { cause: cause.into(), kind: None, position: None, payload: Payload::Rows(batch) }
+    }
+
+    /// The bytes and the context that [`Self::raw`] was given, for [`Source::replay`](crate::Source::replay).
+    pub fn raw_parts(&self) -> Result<(&Bytes, &str)> {
+        match &self.payload {
+            Payload::Raw { bytes, context } => Ok((bytes, context)),
+            Payload::Rows(_) => Err(Error::new("this dead letter is not a source's")),
+        }
     }
 
     /// Sets [`Self::kind`].

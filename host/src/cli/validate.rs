@@ -39,5 +39,8 @@ pub fn print_plan(pipeline: &Pipeline) -> Result<()> {
     };
     row("bad records", policy);
     row("delivery", Guarantee::of(pipeline).to_string());
+    if let Some(shared) = Guarantee::in_group(pipeline) {
+        row("several processes", shared.into());
+    }
     print(plain_table(rows))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use pipeyard_plugin::{Changes, Error, Payload, Reject, Result, documents::Tuple, raw::SourceHandle};
+use pipeyard_plugin::{Changes, Error, Payload, Reject, Result, documents::Tuple, join_batches, raw::SourceHandle};
 
 use super::{
     intake::{Intake, Taken},
@@ -72,7 +72,7 @@ impl Replay {
                 }
             }
         }
-        parcel.add_records(stage, rows::joined(&batches)?.into());
+        parcel.add_records(stage, join_batches(&batches)?.into());
         Ok(parcel)
     }
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use arrow_array::RecordBatch;
 use parking_lot::Mutex;
-use pipeyard_plugin::{Records, Reject, Result, raw::EmitterHandle};
+use pipeyard_plugin::{Records, Reject, Result, join_batches, raw::EmitterHandle};
 
 use super::{
     conveyor::{Fed, Line},
@@ -148,7 +148,7 @@ impl<'a> Stages<'a> {
                 batches.clone().into()
             } else {
                 let routed = batches.iter().zip(&parcel.routes).filter(|(_, route)| **route == index);
-                rows::joined(&routed.map(|(batch, _)| batch.clone()).collect::<Vec<_>>())?.into()
+                join_batches(&routed.map(|(batch, _)| batch.clone()).collect::<Vec<_>>())?.into()
             };
             if records.batches.is_empty() {
                 continue;

@@ -42,6 +42,17 @@ impl Guarantee {
         }
     }
 
+    /// What holds when several processes share the source's group; `None` if it has none.
+    pub fn in_group(pipeline: &Pipeline) -> Option<&'static str> {
+        pipeline.source.plan.group.as_ref()?;
+        let is_exact = matches!(Self::of(pipeline), Self::ExactlyOnce) && pipeline.position_keeper().is_some();
+        Some(match (pipeline.facts.stateful, is_exact && pipeline.emitters.len() == 1 && !pipeline.facts.documents) {
+            (true, _) => "refused: a stateful transform needs all of the input",
+            (false, true) => "exactly once: the emitter commits the group's positions with the records",
+            (false, false) => "at least once: a process that takes over from a killed one may repeat its last records",
+        })
+    }
+
     /// Why it is less than exactly-once, if it is.
     pub fn shortfall(&self) -> Option<&str> {
         match self {

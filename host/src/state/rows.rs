@@ -13,9 +13,3 @@ pub fn to_bytes(batch: &RecordBatch) -> Result<Vec<u8>> {
 pub fn from_bytes(bytes: &[u8]) -> Result<Vec<RecordBatch>> {
     Ok(StreamReader::try_new(bytes, None)?.collect::<Result<_, _>>()?)
 }
-
-/// Joins each run of batches that have one schema.
-pub fn joined(batches: &[RecordBatch]) -> Result<Vec<RecordBatch>> {
-    let join = |alike: &[RecordBatch]| Ok(arrow_select::concat::concat_batches(alike[0].schema_ref(), alike)?);
-    batches.chunk_by(|a, b| a.schema_ref() == b.schema_ref()).map(join).collect()
-}

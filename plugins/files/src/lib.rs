@@ -11,11 +11,8 @@ mod samples;
 mod source;
 mod typer;
 
+use pipeyard_allocator as _;
 use pipeyard_plugin::{Definition, Error, export_plugin};
-
-// Chunks are large and short-lived, and the system allocator would fault their pages in again each time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 export_plugin!(
     "files",

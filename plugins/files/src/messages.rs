@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow_array::{Array, BinaryArray, RecordBatch, cast::AsArray};
-use arrow_schema::{DataType, Field, Schema};
+use arrow_array::{Array, BinaryArray, cast::AsArray};
+use arrow_schema::DataType;
 use parking_lot::Mutex;
 use pipeyard_codec::{Selection, TextChunk};
 use pipeyard_json_read::{JsonReadOptions, JsonReader, Layout};
 use pipeyard_plugin::{
     Component, DecodedMessages, EncodedMessages, Error, Format, FormatComponent, Host, MessageDecoder,
     MessageDecoderHandle, Messages, Queued, QueuedHandle, Records, Result, SourceStart,
+    documents::{batch, column},
 };
 use pipeyard_text_write::{JsonWriteOptions, JsonWriter};
 use schemars::JsonSchema;
@@ -95,7 +96,7 @@ impl Queued for QueuedJson {
 }
 
 /// Each message is the bytes of one column, unchanged.
-#[derive(Clone, Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RawFormat {
     /// The column. It is binary when read, and may be binary or text when written.
@@ -121,7 +122,11 @@ impl FormatComponent for RawFormat {
 
 impl Format for RawFormat {
     fn decoder(&self, _: &SourceStart) -> Result<MessageDecoderHandle> {
-        Ok(MessageDecoderHandle::new(self.clone()))
+        let name = self.column.clone();
+        Ok(MessageDecoderHandle::stateless(move |messages| {
+            let batches = vec![batch(vec![column(&name, BinaryArray::from_iter_values(messages.iter()))])?];
+            Ok(DecodedMessages { batches, ..DecodedMessages::default() })
+        }))
     }
 
     fn encode(&self, records: &Records) -> Result<EncodedMessages> {
@@ -150,28 +155,4 @@ impl Format for RawFormat {
 
 fn text_bytes(text: Option<&str>) -> Option<&[u8]> {
     text.map(str::as_bytes)
-}
-
-impl MessageDecoder for RawFormat {
-    fn enqueue(&self, messages: &Messages) -> Result<QueuedHandle> {
-        Ok(QueuedHandle::new(QueuedRaw { column: self.column.clone(), messages: messages.clone() }))
-    }
-
-    fn review(&self) -> Result<()> {
-        Ok(())
-    }
-}
-
-struct QueuedRaw {
-    column: String,
-    messages: Messages,
-}
-
-impl Queued for QueuedRaw {
-    fn decode(&self) -> Result<DecodedMessages> {
-        let schema = Schema::new(vec![Field::new(&self.column, DataType::Binary, true)]);
-        let values = BinaryArray::from_iter_values(self.messages.iter());
-        let batch = RecordBatch::try_new(Arc::new(schema), vec![Arc::new(values)])?;
-        Ok(DecodedMessages { batches: vec![batch], ..DecodedMessages::default() })
-    }
 }

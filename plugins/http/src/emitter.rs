@@ -50,11 +50,7 @@ enum Framing {
 
 impl Options {
     fn format(&self, host: &Host) -> Result<FormatHandle> {
-        let made = host.format(self.format.as_deref().unwrap_or("json"), &self.format_options.clone().into());
-        made.map_err(|error| match error.mistakes() {
-            [] => Error::option("format", error),
-            _ => error.under_option("formatOptions"),
-        })
+        host.chosen_format(self.format.as_deref(), &self.format_options)
     }
 
     fn batching(&self) -> Result<(Framing, usize)> {

@@ -8,11 +8,8 @@ mod positions;
 mod source;
 mod tika;
 
+use pipeyard_allocator as _;
 use pipeyard_plugin::{Definition, export_plugin};
-
-// Chunks are large and short-lived, and the system allocator would fault their pages in again each time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 export_plugin!(
     "kafka",

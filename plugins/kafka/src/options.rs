@@ -182,13 +182,12 @@ fn json_format() -> String {
 impl ValueFormat {
     /// `schema` is the format's option of that name, which the source also takes beside its own.
     pub fn create(&self, schema: Option<&Map<String, Value>>, host: &Host) -> Result<FormatHandle> {
+        let Some(schema) = schema else { return host.chosen_format(Some(&self.format), &self.format_options) };
+        self.create(None, host)?;
+        // The rest is sound, so a mistake is the schema's, and its pointer fits the source's own option.
         let mut options = self.format_options.clone();
-        options.extend(schema.map(|schema| ("schema".to_owned(), Value::Object(schema.clone()))));
-        host.format(&self.format, &Value::Object(options)).map_err(|error| match error.mistakes().first() {
-            None => Error::option("format", error),
-            Some(mistake) if schema.is_some() && mistake.pointer.starts_with("/schema") => error,
-            Some(_) => error.under_option("formatOptions"),
-        })
+        options.insert("schema".into(), Value::Object(schema.clone()));
+        host.format(&self.format, &Value::Object(options))
     }
 }
 

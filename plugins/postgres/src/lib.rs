@@ -6,12 +6,9 @@ mod emitter;
 mod source;
 mod sql;
 
+use pipeyard_allocator as _;
 use pipeyard_plugin::{Definition, Error, ErrorKind, Implied, Result, export_plugin};
 use serde_json::{Value, json};
-
-// Chunks are large and short-lived, and the system allocator would fault their pages in again each time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const SCHEMES: [&str; 2] = ["postgresql", "postgres"];
 

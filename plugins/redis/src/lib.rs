@@ -5,14 +5,11 @@ mod emitter;
 mod resp;
 mod source;
 
+use pipeyard_allocator as _;
 use pipeyard_plugin::{Definition, Error, Implied, Result, export_plugin};
 use serde_json::{Value, json};
 
 const SCHEMES: &[&str] = &["redis", "rediss"];
-
-// Replies and batches are large and short-lived, and the system allocator would fault their pages in again each time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 export_plugin!(
     "redis",

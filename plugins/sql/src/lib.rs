@@ -13,11 +13,8 @@ mod state;
 mod tests;
 mod window;
 
+use pipeyard_allocator as _;
 use pipeyard_plugin::{Definition, export_plugin};
-
-// Columns are large and short-lived, and the system allocator would fault their pages in again each time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 export_plugin!(
     "sql",

@@ -1,6 +1,6 @@
 use pipeyard_plugin::{
-    Changes, Chunk, Component, Error, Host, MessageDecoderHandle, Messages, Next, Payload, Reject, Result, Resume,
-    RunFacts, Source, SourcePlan, SourceStart,
+    Changes, Chunk, Component, Error, Host, MessageDecoderHandle, Messages, Next, Reject, Result, Resume, RunFacts,
+    Source, SourcePlan, SourceStart,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -73,11 +73,7 @@ impl Source for InlineSource {
     }
 
     fn replay(&mut self, rejects: Vec<Reject>) -> Result<Chunk> {
-        let text = |reject: Reject| match reject.payload {
-            Payload::Raw { bytes, .. } => Ok(bytes),
-            Payload::Rows(_) => Err(Error::new("this is no source's dead letter")),
-        };
-        self.chunk(rejects.into_iter().map(text).collect::<Result<_>>()?)
+        self.chunk(Messages::of_rejects(&rejects)?)
     }
 
     fn finish(&mut self) -> Result<()> {

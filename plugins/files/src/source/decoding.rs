@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow_array::RecordBatch;
 use pipeyard_codec::Decoder;
-use pipeyard_plugin::{Changes, Chunk, Context, Decoded, Error, Payload, Records, Reject, Result};
+use pipeyard_plugin::{Changes, Chunk, Context, Decoded, Records, Reject, Result, join_batches};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -73,13 +72,11 @@ impl<F: FileFormat> Pieces<F> {
 
     pub fn revive(options: &F, rejects: Vec<Reject>) -> Result<Self> {
         let mut pieces = Self::default();
-        for Reject { position, payload, .. } in rejects {
-            let Payload::Raw { bytes, context } = payload else {
-                return Err(Error::new("this is no source's dead letter"));
-            };
-            let context: LetterContext = serde_json::from_str(&context).context(|| "a dead letter's context")?;
-            pieces.chunks.push(options.revive(bytes, context.layout)?);
-            pieces.origins.push(Origin { name: context.file, position, lines_from: 0 });
+        for reject in rejects {
+            let (bytes, context) = reject.raw_parts()?;
+            let context: LetterContext = serde_json::from_str(context).context(|| "a dead letter's context")?;
+            pieces.chunks.push(options.revive(bytes.clone(), context.layout)?);
+            pieces.origins.push(Origin { name: context.file, position: reject.position, lines_from: 0 });
         }
         Ok(pieces)
     }
@@ -102,11 +99,7 @@ impl<F: FileFormat> Pieces<F> {
                     records.rejects.extend(bad.into_iter().map(reject));
                 }
             }
-            if records.batches.len() > 1 {
-                let joined = |alike: &[RecordBatch]| arrow_select::concat::concat_batches(alike[0].schema_ref(), alike);
-                let alike = records.batches.chunk_by(|a, b| a.schema_ref() == b.schema_ref());
-                records.batches = alike.map(joined).collect::<Result<_, _>>()?;
-            }
+            records.batches = join_batches(&records.batches)?;
             let mut decoded = Decoded::from(records);
             (decoded.changes, decoded.widened) = (typed.changes, typed.widened);
             Ok(decoded)

@@ -18,8 +18,8 @@ use std::{
 
 use pipeyard_net::http::{parse_url, shown};
 use pipeyard_plugin::{
-    Blob, Changes, Chunk, Component, Decoded, Error, Host, MessageDecoderHandle, Messages, Next, Payload, Reject,
-    Result, Resume, RunFacts, Source, SourcePlan, SourceStart,
+    Blob, Changes, Chunk, Component, Decoded, Error, Host, MessageDecoderHandle, Messages, Next, Reject, Result,
+    Resume, RunFacts, Source, SourcePlan, SourceStart,
 };
 
 use self::{
@@ -147,11 +147,7 @@ impl Source for HttpSource {
     }
 
     fn replay(&mut self, rejects: Vec<Reject>) -> Result<Chunk> {
-        let record = |reject: &Reject| match &reject.payload {
-            Payload::Raw { bytes, .. } => Ok(bytes.clone()),
-            Payload::Rows(_) => Err(Error::new("this dead letter is not from an HTTP response")),
-        };
-        let messages = rejects.iter().map(record).collect::<Result<_>>()?;
+        let messages = Messages::of_rejects(&rejects)?;
         self.chunk(messages, move |index| rejects[index].position.clone().unwrap_or_default())
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use pipeyard_plugin::{Context, Error, Messages, Payload, Reject, Result};
+use pipeyard_plugin::{Context, Messages, Reject, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::positions::Partition;
@@ -144,9 +144,7 @@ impl Haul {
     pub fn of_rejects(rejects: &[Reject]) -> Result<Self> {
         let mut gathering = Gathering::default();
         for reject in rejects {
-            let Payload::Raw { bytes, context } = &reject.payload else {
-                return Err(Error::new("a dead letter holds no Kafka message"));
-            };
+            let (bytes, context) = reject.raw_parts()?;
             let envelope: Envelope = serde_json::from_str(context).context(|| "a dead letter cannot be read")?;
             let decoded = |text: &Option<String>| text.as_ref().map(|text| BASE64_STANDARD.decode(text)).transpose();
             let header_values = envelope.headers.iter().map(|(_, value)| decoded(value));

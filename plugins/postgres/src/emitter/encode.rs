@@ -43,8 +43,7 @@ impl Encode for Encoder {
 
     fn encode(&self, batches: Vec<RecordBatch>) -> Result<Encoded<Vec<Piece>>> {
         let mut encoded = Encoded { block: Vec::new(), bytes: 0, rejects: Vec::new() };
-        for alike in batches.chunk_by(|a, b| a.schema_ref() == b.schema_ref()) {
-            let batch = arrow_select::concat::concat_batches(alike[0].schema_ref(), alike)?;
+        for batch in pipeyard_plugin::join_batches(&batches)? {
             let mut names = HashSet::new();
             if let Some(field) = batch.schema_ref().fields().iter().find(|field| !names.insert(field.name())) {
                 return Err(Error::new(format!("two columns are named `{}`: rename one", field.name())));

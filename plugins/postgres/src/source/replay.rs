@@ -1,7 +1,7 @@
 //! Decodes rejected rows again, after the server has printed the columns that are now read as text.
 
 use bytes::BytesMut;
-use pipeyard_plugin::{Error, Payload, Records, Reject, Result};
+use pipeyard_plugin::{Records, Reject, Result};
 use tokio_postgres::types::{IsNull, Kind, ToSql, Type, to_sql_checked};
 
 use super::{
@@ -18,16 +18,14 @@ pub async fn decode_again(address: &Address, rejects: Vec<Reject>, as_text: &[St
     let session = Session::open(address).await?;
     let mut records = Records::default();
     for reject in rejects {
-        let Payload::Raw { bytes, context } = reject.payload else {
-            return Err(Error::new("a dead letter is not from this source"));
-        };
-        let mut layout: Layout = serde_json::from_str(&context)?;
+        let (bytes, context) = reject.raw_parts()?;
+        let mut layout: Layout = serde_json::from_str(context)?;
         let (mut rows, mut at) = (Rows { data: Vec::new(), starts: vec![0] }, 0);
         for _ in 0..std::mem::take(&mut layout.leading) {
-            cell(&bytes, &mut at).ok_or_else(malformed)?;
+            cell(bytes, &mut at).ok_or_else(malformed)?;
         }
         for column in &mut layout.columns {
-            let value = cell(&bytes, &mut at).ok_or_else(malformed)?;
+            let value = cell(bytes, &mut at).ok_or_else(malformed)?;
             let sent_as = match (column.scalar, column.list) {
                 (Scalar::Printed, false) => Type::TEXT,
                 (Scalar::Printed, true) => Type::TEXT_ARRAY,

@@ -62,12 +62,7 @@ impl Options {
                 return Err(Error::option(name, format!("`{name}` only goes with `{needs}`")));
             }
         }
-        let options = self.format_options.clone().unwrap_or_default().into();
-        let format = host.format(self.format.as_deref().unwrap_or("json"), &options);
-        let format = format.map_err(|error| match error.mistakes() {
-            [] => Error::option("format", error),
-            _ => error.under_option("formatOptions"),
-        })?;
+        let format = host.chosen_format(self.format.as_deref(), &self.format_options.clone().unwrap_or_default())?;
         Ok(Encoder { target, format })
     }
 

@@ -9,8 +9,8 @@ mod group;
 use std::{collections::BTreeMap, time::Duration};
 
 use pipeyard_plugin::{
-    Changes, Chunk, Component, Context, Decoded, Error, ErrorKind, Host, Next, Payload, Reject, Result, Resume,
-    RunFacts, Source, SourcePlan, SourceStart,
+    Changes, Chunk, Component, Context, Decoded, Error, ErrorKind, Host, Next, Reject, Result, Resume, RunFacts,
+    Source, SourcePlan, SourceStart,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -203,9 +203,7 @@ impl Source for StreamSource {
     fn replay(&mut self, rejects: Vec<Reject>) -> Result<Chunk> {
         let mut reply = Vec::new();
         for reject in &rejects {
-            if let Payload::Raw { bytes, .. } = &reject.payload {
-                reply.extend_from_slice(bytes);
-            }
+            reply.extend_from_slice(reject.raw_parts()?.0);
         }
         let entries = Entries::read(&mut Reader::new(&*reply), rejects.len());
         self.chunk(entries.map_err(|_| Error::new("a dead letter does not hold a stream entry"))?)
