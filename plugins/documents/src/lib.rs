@@ -27,6 +27,7 @@ mod writer;
 mod xml;
 mod zip;
 
+use pipeyard_allocator as _;
 use pipeyard_plugin::{
     Component, Definition, Document, EmbeddedSinkHandle, Host, ParseSettings, Parsed, Parser, ParserComponent, Result,
     export_plugin,
@@ -35,9 +36,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{output::Output, types::Format};
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 export_plugin!("documents", [Definition::parser::<DefaultParser>()]);
 

@@ -32,7 +32,10 @@ pub fn parse(bytes: &[u8], essence: &str, out: &mut Output) -> Result<()> {
     if package.has("meta.xml") {
         read("meta.xml")?;
     }
-    read("content.xml")?;
+    // A template may be nothing but styles.
+    if package.has("content.xml") || !essence.ends_with("-template") {
+        read("content.xml")?;
+    }
     // Charts and formulas are folders of the same package. Headers and footers are kept with the styles.
     let objects = package.entries.iter().map(|entry| entry.name.as_str()).filter(|name| name.ends_with("/content.xml"));
     objects.chain(package.has("styles.xml").then_some("styles.xml")).try_for_each(read)?;

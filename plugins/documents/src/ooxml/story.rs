@@ -109,13 +109,13 @@ impl<'a> Story<'a> {
                 writer.start_link(self.related.target(tag).unwrap_or_default());
             }
             "instrText" => self.within = Within::Instruction,
-            "fldChar" if tag.is("fldCharType", "end") => {
-                if !std::mem::take(&mut self.instruction).is_empty() {
+            "fldChar" if tag.is("fldCharType", "separate") => field::start(&self.instruction, writer),
+            "fldChar" => {
+                if self.instruction.contains("HYPERLINK") {
                     writer.end_link();
                 }
+                self.instruction.clear();
             }
-            "fldChar" if tag.is("fldCharType", "begin") => self.instruction.clear(),
-            "fldChar" => field::start(&self.instruction, writer),
             "ph" => {
                 self.shape = match tag.get("type").as_deref() {
                     _ if self.is_template => Shape::Prompt,

@@ -62,8 +62,10 @@ impl SimpleEncoding {
     }
 
     pub fn text(&self, code: u8) -> Option<String> {
-        let named = self.names.get(&code).and_then(|name| glyph_text(name));
-        named.or_else(|| self.base.get(code).map(String::from))
+        let base = || self.base.get(code).map(String::from);
+        let Some(name) = self.names.get(&code) else { return base() };
+        // A serial name such as `g42` says nothing, but any other says that the base's character is the wrong one.
+        glyph_text(name).or_else(|| base().filter(|_| name.contains(|c: char| c.is_ascii_digit())))
     }
 }
 
@@ -92,7 +94,13 @@ fn glyph_text(name: &str) -> Option<String> {
         (Some(text), _) => Some(text.to_owned()),
         (_, [b'u', b'n', b'i', digits @ ..]) if digits.len() % 4 == 0 => digits.chunks(4).map(hex).collect(),
         (_, [b'u', digits @ ..]) if digits.len() >= 4 => hex(digits).map(String::from),
-        _ => None,
+        // TeX's names for a prime, and for its larger brackets and operators.
+        (_, b"prime") => Some("′".into()),
+        _ => {
+            let plain =
+                ["big", "Big", "bigg", "Bigg", "text", "display"].iter().find_map(|size| part.strip_suffix(size))?;
+            pdf_encoding::glyphname_to_unicode(plain).map(String::from)
+        }
     };
     name.split('.').next()?.split('_').map(component).collect()
 }

@@ -132,7 +132,9 @@ impl<'a> Font<'a> {
                 [ascii] => text.push(char::from(ascii & 0x7f)),
                 _ => text.push_str(&glyph.text),
             }
-            text.extend(between);
+            if let Some(between) = between {
+                text.push(between);
+            }
             measure.width += glyph.width;
             measure.glyphs += 1;
             measure.spaces += u32::from(length == 1 && first == b' ');

@@ -115,11 +115,11 @@ pub fn as_drawn(text: String) -> String {
 fn reading_order(drawn: &str) -> String {
     let mut line: Vec<char> = drawn.chars().collect();
     let count = |test: fn(char) -> bool| line.iter().filter(|c| c.is_alphabetic() && test(**c)).count();
-    let (main, other): (fn(char) -> bool, fn(char) -> bool) = if count(is_right_to_left) >= count(is_left_to_right) {
+    let [main, other]: [fn(char) -> bool; 2] = if count(is_right_to_left) >= count(is_left_to_right) {
         line.reverse();
-        (is_right_to_left, is_left_to_right)
+        [is_right_to_left, is_left_to_right]
     } else {
-        (is_left_to_right, is_right_to_left)
+        [is_left_to_right, is_right_to_left]
     };
     for stretch in line.split_mut(|character| main(*character)) {
         if let (Some(first), Some(last)) =

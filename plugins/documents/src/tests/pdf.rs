@@ -63,6 +63,9 @@ fn codes_become_text_by_whatever_the_font_offers() {
     let font = "/Subtype /Type1 /Encoding << /BaseEncoding /WinAnsiEncoding /Differences [1 /eacute /f_f /uni0416] >>";
     assert_eq!(Pdf { font, ..Pdf::default() }.drawing("<01020380> Tj").text(), "éffЖ€\n");
 
+    let font = "/Subtype /Type1 /Encoding << /Differences [48 /prime /summationtext /unheard /g7] >>";
+    assert_eq!(Pdf { font, ..Pdf::default() }.drawing("(0123) Tj").text(), "′∑3\n");
+
     let font = "/Subtype /Type1 /FontDescriptor << /FontFile 5 0 R >>";
     let objects = vec![stream("", "%!PS /Encoding 256 array\ndup 12 /fi put\ndup 65 /alpha put\ncurrentfile eexec")];
     assert_eq!(Pdf { font, objects, ..Pdf::default() }.drawing("<0c41> Tj").text(), "fiα\n");
