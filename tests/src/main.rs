@@ -1,21 +1,27 @@
 //! End-to-end tests: each drives the built binary as a user would. `make test` builds it and its plugins first.
 
 mod authoring;
+mod cli;
+mod dead_letters;
 mod documents;
+mod files;
 mod harness;
 mod http;
 mod kafka;
 mod monitor;
-mod redis;
-mod cli;
-mod dead_letters;
-mod files;
 mod plugins;
+mod postgres;
+mod redis;
 mod resume;
 mod shards;
 mod signals;
+#[cfg(feature = "slow")]
+mod slow;
 mod soak;
 mod spec;
-mod values;
+mod stores;
 mod transforms;
-mod postgres;
+mod values;
+mod jdbc;
+mod pipes;
+mod solr;

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range, sync::Arc};
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use object_store::{
-    Attribute, GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
+    Attribute, GetOptions, GetResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, PutPayload,
     list::{PaginatedListOptions, PaginatedListStore},
     multipart::{MultipartStore, PartId},
 };
@@ -139,9 +139,9 @@ impl Bucket {
         Ok(self.get(entry, None).await?.1)
     }
 
-    pub async fn put(&self, url: &str, bytes: Bytes, replace: bool) -> Result<()> {
+    pub async fn put(&self, url: &str, bytes: PutPayload, replace: bool) -> Result<()> {
         let mode = if replace || self.guarded == Guarded::Nothing { PutMode::Overwrite } else { PutMode::Create };
-        self.client.put_opts(&path(url)?, bytes.into(), mode.into()).await.map(drop).map_err(failed_write(url))
+        self.client.put_opts(&path(url)?, bytes, mode.into()).await.map(drop).map_err(failed_write(url))
     }
 
     /// A missing object is no error.
@@ -162,8 +162,8 @@ impl Bucket {
     }
 
     /// Gives the part's id.
-    pub async fn put_part(&self, url: &str, upload: &String, index: usize, bytes: Bytes) -> Result<String> {
-        let part = self.client.put_part(&path(url)?, upload, index, bytes.into()).await;
+    pub async fn put_part(&self, url: &str, upload: &String, index: usize, bytes: PutPayload) -> Result<String> {
+        let part = self.client.put_part(&path(url)?, upload, index, bytes).await;
         Ok(part.map_err(failed_upload(url))?.content_id)
     }
 
@@ -182,5 +182,84 @@ impl Bucket {
             }
             _ => Ok(()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::{BufRead, BufReader, Read, Write},
+        net::TcpListener,
+        thread::{self, JoinHandle},
+    };
+
+    use object_store::aws::AmazonS3Builder;
+    use pipeyard_plugin::{ErrorKind, runtime};
+
+    use super::*;
+
+    /// For what S3 does and MinIO does not: a server that gives one answer, and then the request's line.
+    fn answering(status: u16, headers: &str, body: &str) -> (Bucket, JoinHandle<String>) {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let builder = AmazonS3Builder::new().with_endpoint(format!("http://{}", listener.local_addr().unwrap()));
+        let builder = builder.with_bucket_name("lake").with_access_key_id("id").with_secret_access_key("secret");
+        let client = builder.with_allow_http(true).with_http_connector(transport::Connector).build().unwrap();
+        let answer = format!(
+            "HTTP/1.1 {status} -\r\nconnection: close\r\ncontent-length: {}\r\n{headers}\r\n{body}",
+            body.len()
+        );
+        let server = thread::spawn(move || {
+            let (mut client, mut line) = (BufReader::new(listener.accept().unwrap().0), String::new());
+            client.read_line(&mut line).unwrap();
+            client.get_mut().write_all(answer.as_bytes()).unwrap();
+            let _ = client.read_to_end(&mut Vec::new());
+            line
+        });
+        (Bucket::new(client, Guarded::PutsAndUploads), server)
+    }
+
+    fn wait<T>(future: impl Future<Output = T>) -> T {
+        runtime().unwrap().block_on(future)
+    }
+
+    fn entry(url: &str) -> Entry {
+        Entry { url: url.into(), size: 3, version: "v1".into() }
+    }
+
+    #[test]
+    fn a_listing_goes_on_past_odd_keys() {
+        let object = |key| {
+            format!(
+                "<Contents><Key>{key}</Key><Size>3</Size><ETag>&quot;v1&quot;</ETag>\
+                 <LastModified>2025-01-01T00:00:00Z</LastModified></Contents>"
+            )
+        };
+        let objects = ["/a", "b/", "b//c", "d "].map(object).concat();
+        let (bucket, _) = answering(200, "", &format!("<ListBucketResult>{objects}</ListBucketResult>"));
+        let listed: Vec<_> =
+            wait(bucket.page("s3://lake/", true, None)).unwrap().0.into_iter().map(|object| object.entry).collect();
+        assert_eq!(listed, ["s3://lake//a", "s3://lake/b//c", "s3://lake/d "].map(entry));
+    }
+
+    #[test]
+    fn a_read_names_the_very_key_and_brings_the_metadata() {
+        let headers = "etag: \"v1\"\r\ncontent-range: bytes 0-2/3\r\nx-amz-meta-by: Åse\r\ncontent-disposition: ñ\r\n";
+        let (bucket, server) = answering(206, headers, "abc");
+        let (bytes, metadata) = wait(bucket.read(&entry("s3://lake/b//ñ"), 0..3)).unwrap();
+        assert_eq!((bytes, metadata), ("abc".into(), [("by".into(), "Åse".into())].into()));
+        assert!(server.join().unwrap().starts_with("GET /lake/b//%C3%B1 "));
+    }
+
+    #[test]
+    fn another_version_is_refused_even_if_the_server_sends_it() {
+        let (bucket, _) = answering(206, "etag: \"v2\"\r\ncontent-range: bytes 0-2/3\r\n", "abc");
+        assert!(wait(bucket.read(&entry("s3://lake/a"), 0..3)).unwrap_err().to_string().contains("replaced"));
+    }
+
+    #[test]
+    fn a_completion_may_fail_after_its_status() {
+        let (bucket, _) = answering(200, "", "  <Error><Code>InternalError</Code></Error>");
+        let outcome = wait(bucket.complete_upload("s3://lake/a", &"upload".into(), &["part".into()], false));
+        assert_eq!(outcome.unwrap_err().kind(), ErrorKind::Transient);
     }
 }

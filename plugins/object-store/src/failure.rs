@@ -105,7 +105,8 @@ pub fn is_missing(error: &object_store::Error) -> bool {
 
 /// A condition on the object's version, or on its absence, did not hold.
 pub fn is_conflict(error: &object_store::Error) -> bool {
-    matches!(Failure::of(error), Some(Failure::Refused { status, code, .. }) if *status == 412 || code == "BlobAlreadyExists")
+    let Some(Failure::Refused { status, code, .. }) = Failure::of(error) else { return false };
+    *status == 412 || code == "BlobAlreadyExists"
 }
 
 pub fn explain(error: object_store::Error) -> Error {

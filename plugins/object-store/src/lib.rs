@@ -1,4 +1,6 @@
 //! S3, Google Cloud Storage and Azure Blob as Pipeyard stores. They differ only in how their client is configured.
+//!
+//! This library keeps the system allocator: mimalloc holds on to freed ranges, which raises the peak.
 
 mod address;
 mod bucket;
@@ -13,10 +15,6 @@ mod transport;
 use pipeyard_plugin::{Definition, export_plugin};
 
 use crate::store::CloudStore;
-
-// Parts and ranges are large and short-lived, and the system allocator would fault their pages in again each time.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 export_plugin!(
     "object-store",

@@ -1,4 +1,4 @@
-//! Requests run in the background. One that meets an outage is repeated, under the host's policy, by whoever waits for it.
+//! Requests run in the background. One that meets an outage is repeated by whoever waits for it.
 
 use std::collections::VecDeque;
 
@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 use crate::bucket::{Bucket, Listed};
 
 const MOST_IN_FLIGHT: usize = 32;
-const MOST_BYTES_IN_FLIGHT: usize = 40 << 20;
+const MOST_BYTES_IN_FLIGHT: usize = 32 << 20;
 
 /// A bucket, for threads that block.
 #[derive(Clone)]

@@ -19,8 +19,9 @@ use pipeyard_plugin::Result;
 
 use crate::failure::Failure;
 
-/// For a server that has never answered, which is more likely a wrong address than a slow service.
-const FIRST_PATIENCE: Duration = Duration::from_secs(10);
+/// For a server that has never answered, which is more likely a wrong address than a slow service. Two
+/// tries must end within 15 s.
+const FIRST_PATIENCE: Duration = Duration::from_secs(6);
 const PATIENCE: Duration = Duration::from_secs(60);
 const SLOWEST_UPLOAD_BYTES_A_SECOND: usize = 16 << 10;
 /// Memory is not reserved on a server's word beyond this.
@@ -79,7 +80,8 @@ impl Transport {
         let (mut head, stream) = response.into_parts();
         let mut body = Vec::new();
         // A server that ignores the range sends the whole object. `object_store` refuses that by its status.
-        if !is_head && !(is_ranged && head.status == 200) {
+        let is_whole = is_ranged && head.status == 200;
+        if !is_head && !is_whole {
             let length = head.headers.get("content-length").and_then(|length| length.to_str().ok()?.parse().ok());
             body.reserve_exact(MOST_RESERVED_BYTES.min(length.unwrap_or(0)));
             let mut stream = stream.bytes_stream();

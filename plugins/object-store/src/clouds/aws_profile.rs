@@ -65,8 +65,8 @@ impl Profile {
         // Going on to the machine's role would act as somebody else.
         if let Some(setting) = INDIRECT.iter().find(|setting| self.get(setting).is_some()) {
             return Err(Error::new(format!(
-                "the AWS profile `{0}` signs in by `{setting}`, and only keys are read from profiles; set the variables \
-                 that `aws configure export-credentials --profile {0} --format env` prints",
+                "the AWS profile `{0}` signs in by `{setting}`, and only keys are read from profiles; set the \
+                 variables that `aws configure export-credentials --profile {0} --format env` prints",
                 self.name
             )));
         }

@@ -9,8 +9,8 @@ use pipeyard_plugin::Result;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// For all the open objects of a store together.
-const BUDGET_BYTES: usize = 36 << 20;
-const MOST_AHEAD_BYTES: u64 = 32 << 20;
+const BUDGET_BYTES: usize = 24 << 20;
+const MOST_AHEAD_BYTES: u64 = 20 << 20;
 const SMALLEST_AHEAD_PIECE_BYTES: u64 = 256 << 10;
 const LARGEST_PIECE_BYTES: u64 = 4 << 20;
 /// Bytes that were read are kept a little longer, since reads overlap.
@@ -155,7 +155,7 @@ mod tests {
             let covering = extents.read(wanted.clone(), fetch).unwrap();
             assert!(covering[0].0 <= wanted.start && wanted.end <= covering[covering.len() - 1].1.end);
             assert!(covering.windows(2).all(|pair| pair[0].1.end == pair[1].0 && pair[1].0 == pair[1].1.start));
-            assert!(extents.held.iter().map(|(start, extent)| extent.end - start).sum::<u64>() <= 56 * MB);
+            assert!(extents.held.iter().map(|(start, extent)| extent.end - start).sum::<u64>() <= 44 * MB);
             waits += usize::from(fetched.get(before).is_some_and(|range| range.start < wanted.end));
         }
         assert!(fetched.iter().all(|range| range.start < range.end && range.end <= size));

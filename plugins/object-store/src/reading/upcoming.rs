@@ -12,7 +12,7 @@ use crate::request::Remote;
 
 const SMALL_BYTES: u64 = 2 << 20;
 const MOST_OBJECTS: usize = 32;
-const MOST_BYTES: u64 = 16 << 20;
+const MOST_BYTES: u64 = 8 << 20;
 /// How far to look for objects like those opened so far.
 const HORIZON: usize = 256;
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use bytes::Bytes;
+use object_store::PutPayload;
 use pipeyard_plugin::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -94,7 +94,7 @@ impl StagedFile {
     }
 
     /// Gives the tail as a part, with its index.
-    pub fn cut_part(&mut self, spool: &mut Spool) -> Result<(usize, Bytes)> {
+    pub fn cut_part(&mut self, spool: &mut Spool) -> Result<(usize, PutPayload)> {
         let bytes = spool.take(&mut self.tail)?;
         (self.token.tail_start, self.token.segments, self.journaled) = (self.token.length, 0..0, 0);
         self.next_part += 1;

@@ -6,10 +6,11 @@
 
 use std::{collections::BTreeSet, ops::Range};
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, Bytes};
+use object_store::PutPayload;
 use pipeyard_plugin::Result;
 
-use super::{file::StagedFile, spool::Spool};
+use super::{buffer::Buffer, file::StagedFile, spool::Spool};
 
 const SEGMENT_BYTES: usize = 4 << 20;
 /// Pruning looks at every file, so it waits for this many new segments.
@@ -20,7 +21,7 @@ pub struct Journal {
     stored: BTreeSet<u64>,
     /// The number of the segment that is being filled.
     next: u64,
-    filling: Vec<u8>,
+    filling: Buffer,
     pruned_at: u64,
 }
 
@@ -34,14 +35,14 @@ impl Journal {
     pub fn new(stored: BTreeSet<u64>) -> Self {
         // Each run has numbers of its own, so that a put still on its way from a killed run replaces nothing.
         let next = u64::from(fastrand::u32(..u32::MAX)) << 32;
-        Self { stored, next, filling: Vec::new(), pruned_at: next }
+        Self { stored, next, filling: Buffer::default(), pruned_at: next }
     }
 
     pub fn record(&mut self, file: &mut StagedFile, spool: &Spool) -> Result<()> {
         let (token, length) = (&mut file.token, file.tail.len() - file.journaled);
         if length > 0 {
             for number in [token.id, token.tail_start + file.journaled, length] {
-                self.filling.put_u64(number);
+                self.filling.add(&number.to_be_bytes());
             }
             spool.copy(&file.tail, file.journaled, &mut self.filling)?;
             token.segments = if file.journaled == 0 { self.next } else { token.segments.start }..self.next + 1;
@@ -55,13 +56,13 @@ impl Journal {
     }
 
     /// Ends the segment, if it has anything, and gives it with its number.
-    pub fn cut(&mut self) -> Option<(u64, Bytes)> {
-        if self.filling.is_empty() {
+    pub fn cut(&mut self) -> Option<(u64, PutPayload)> {
+        if self.filling.len() == 0 {
             return None;
         }
         self.stored.insert(self.next);
         self.next += 1;
-        Some((self.next - 1, std::mem::take(&mut self.filling).into()))
+        Some((self.next - 1, std::mem::take(&mut self.filling).into_payload()))
     }
 
     pub fn has_grown(&self) -> bool {
@@ -100,14 +101,14 @@ mod tests {
         let mut save = |file: &mut StagedFile, spool: &mut Spool, text: &str| {
             file.add(text.as_bytes(), spool);
             journal.record(file, spool).unwrap();
-            let found = journal.cut().into_iter().flat_map(|(_, segment)| records(segment));
+            let found = journal.cut().into_iter().flat_map(|(_, segment)| records(segment.into()));
             (found.map(|record| (record.offset, record.bytes)).collect::<Vec<_>>(), file.token.segments.clone().count())
         };
         assert_eq!(save(&mut file, &mut spool, "ab"), (vec![(0, "ab".into())], 1));
         assert_eq!(save(&mut file, &mut spool, ""), (vec![], 1));
         assert_eq!(save(&mut file, &mut spool, "c"), (vec![(2, "c".into())], 2));
         file.add(b"d", &mut spool);
-        assert_eq!(file.cut_part(&mut spool).unwrap(), (0, "abcd".into()));
+        assert_eq!(Bytes::from(file.cut_part(&mut spool).unwrap().1), "abcd");
         assert_eq!(save(&mut file, &mut spool, "e"), (vec![(4, "e".into())], 1));
     }
 

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
+use object_store::PutPayload;
 use pipeyard_plugin::{Context, Error, Result, runtime};
 use tokio::{sync::oneshot, task::JoinHandle, time::timeout};
 
@@ -55,7 +55,7 @@ impl Lease {
 
     fn hold(remote: &Remote, url: String) -> Result<Self> {
         // An ETag may be a hash, so the content must differ each time.
-        let content = || Bytes::from(fastrand::u64(..).to_string());
+        let content = || PutPayload::from(fastrand::u64(..).to_string());
         remote.call(async |bucket| bucket.put(&url, content(), true).await)?;
         let (bucket, (release, mut released)) = (remote.bucket.clone(), oneshot::channel());
         let renewing = runtime()?.spawn(async move {

@@ -3,6 +3,7 @@
 //!
 //! Tails stay on this machine. Under a durable claim they are also written to a journal, which only recovery reads.
 
+mod buffer;
 mod file;
 mod hidden;
 mod journal;
@@ -17,11 +18,11 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use file::{StagedFile, Upload};
 use hidden::{Hidden, Kind, Litter};
 use journal::Journal;
 use lease::Lease;
+use object_store::PutPayload;
 use parking_lot::Mutex;
 use pipeyard_plugin::{Blob, Claim, Context, Error, Result, Staging, runtime};
 use spool::Spool;
@@ -32,7 +33,7 @@ use crate::{
 };
 
 /// Past this, tails move to a temporary file.
-const MOST_HELD_BYTES: usize = 24 << 20;
+const MOST_HELD_BYTES: usize = 16 << 20;
 /// Past this, a complete small file waits in the bucket, as an upload of one part, and not on this machine.
 const MOST_WAITING_BYTES: u64 = 256 << 20;
 const CLEANING_PATIENCE: Duration = Duration::from_secs(10);
@@ -180,7 +181,7 @@ impl Stage {
         let marker = (!id.is_empty()).then(|| self.hidden.url(fastrand::u64(..), Kind::Marker));
         file.token.upload = Some(Upload { id: id.clone(), marker: marker.clone() });
         if let Some(marker) = marker {
-            let content = Bytes::from(serde_json::to_vec(&(url, &id))?);
+            let content = PutPayload::from(serde_json::to_vec(&(url, &id))?);
             self.remote.call(async |bucket| bucket.put(&marker, content.clone(), true).await)?;
         }
         Ok(id)
@@ -223,7 +224,8 @@ impl Stage {
 
     fn send_segment(&mut self) -> Result<()> {
         let Some((number, bytes)) = self.journal.cut() else { return Ok(()) };
-        let (url, length) = (self.hidden.url(number, Kind::Segment), bytes.len());
+        // A segment counts twice, since the tails that it copies stay in memory.
+        let (url, length) = (self.hidden.url(number, Kind::Segment), 2 * bytes.content_length());
         self.make_room(length)?;
         let request =
             self.remote.start(move |bucket| async move { bucket.put(&url, bytes, true).await.map(|()| None) })?;

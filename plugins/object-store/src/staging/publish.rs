@@ -5,8 +5,8 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::PutPayload;
 use parking_lot::Mutex;
 use pipeyard_plugin::{Context, Error, ErrorKind, Result};
 
@@ -66,7 +66,7 @@ impl Stage {
         if self.durable {
             // With this, recovery knows of the files even if a consumer has moved them on.
             let (url, content) =
-                (self.hidden.url(fastrand::u64(..), Kind::Receipt), Bytes::from(serde_json::to_vec(ids)?));
+                (self.hidden.url(fastrand::u64(..), Kind::Receipt), PutPayload::from(serde_json::to_vec(ids)?));
             self.remote.call(async |bucket| bucket.put(&url, content.clone(), true).await)?;
             litter.objects = std::mem::replace(&mut self.receipts, vec![url]);
         }
@@ -75,19 +75,25 @@ impl Stage {
     }
 }
 
-async fn send(bucket: &Bucket, url: &str, token: &Token, tail: Bytes, replace: bool) -> Result<()> {
+async fn send(bucket: &Bucket, url: &str, token: &Token, tail: PutPayload, replace: bool) -> Result<()> {
     // Not every service keeps to a condition on the write itself.
     if !replace && bucket.stat(url).await?.is_some() {
         return Err(in_the_way(url));
     }
     match &token.upload {
         Some(upload) => bucket.complete_upload(url, &upload.id, &token.parts, replace).await,
-        None => bucket.put(url, tail, replace).await,
+        None => match bucket.put(url, tail.clone(), replace).await {
+            // Azurite takes the unused blocks of a killed run for a blob that is in the way.
+            Err(error) if !replace && error.kind() != ErrorKind::Transient && bucket.stat(url).await?.is_none() => {
+                bucket.put(url, tail, true).await
+            }
+            outcome => outcome,
+        },
     }
 }
 
-/// Whether the object at `url` has this file's content. It is read for that: Azure's client gives an upload no metadata,
-/// and an ETag is no hash once there are parts or encryption.
+/// Whether the object at `url` has this file's content. It is read for that: Azure's client gives an upload no
+/// metadata, and an ETag is no hash once there are parts or encryption.
 pub async fn is_published(bucket: &Bucket, url: &str, token: &Token) -> Result<bool> {
     let Some(entry) = bucket.stat(url).await?.filter(|entry| entry.size == token.length) else { return Ok(false) };
     let ranges =
