@@ -59,7 +59,8 @@ impl Solr {
         fs::copy(server.join("solr/solr.xml"), data.path().join("solr.xml")).unwrap();
         let hash = digest(&SHA256, digest(&SHA256, format!("salt{PASSWORD}").as_bytes()).as_ref());
         let credentials = json!({USER: format!("{} {}", BASE64_STANDARD.encode(hash), BASE64_STANDARD.encode("salt"))});
-        let security = json!({"authentication": {"class": "solr.BasicAuthPlugin", "blockUnknown": true, "credentials": credentials}});
+        let basic = json!({"class": "solr.BasicAuthPlugin", "blockUnknown": true, "credentials": credentials});
+        let security = json!({"authentication": basic});
         fs::write(data.path().join("security.json"), security.to_string()).unwrap();
 
         // In the foreground, the script becomes the server.

@@ -210,7 +210,9 @@ pub struct JdbcEmitter {
 
 impl Component for JdbcEmitter {
     const NAME: &str = "jdbc-emitter";
-    const EXAMPLE: &str = r#"{"connection": "jdbc:sqlite:results.db", "createTable": "create table if not exists texts (path text, content text)", "insert": "insert into texts values (?, ?)", "keys": {"tk:content": "string"}}"#;
+    const EXAMPLE: &str = r#"{"connection": "jdbc:sqlite:results.db",
+        "createTable": "create table if not exists texts (path text, content text)",
+        "insert": "insert into texts values (?, ?)", "keys": {"tk:content": "string"}}"#;
     type Options = Options;
 }
 

@@ -2,7 +2,8 @@
 //!
 //! Under a checkpoint, each item goes in together with a receipt, which is its fingerprint. An item that comes again
 //! after a kill meets its receipt and is passed by. Receipts are removed once a checkpoint covers their items. A
-//! transaction that lasted from one checkpoint to the next would instead lock SQLite against the run's other components.
+//! transaction that lasted from one checkpoint to the next would instead lock SQLite against the run's other
+//! components.
 
 use pipeyard_plugin::{Context, Error, ErrorKind, Host, Result};
 use pipeyard_tika::fingerprint;

@@ -134,7 +134,8 @@ pub struct JdbcIterator {
 
 impl Component for JdbcIterator {
     const NAME: &str = "jdbc-pipes-iterator";
-    const EXAMPLE: &str = r#"{"connection": "jdbc:sqlite:work.db", "select": "select * from work", "fetchKeyColumn": "path", "fetcherId": "in", "emitterId": "out"}"#;
+    const EXAMPLE: &str = r#"{"connection": "jdbc:sqlite:work.db", "select": "select * from work",
+        "fetchKeyColumn": "path", "fetcherId": "in", "emitterId": "out"}"#;
     type Options = Self;
 }
 

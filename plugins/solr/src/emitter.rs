@@ -231,5 +231,7 @@ impl SolrEmitter {
 /// Solr's message may quote a whole text.
 fn cause(answer: &serde_json::Value) -> Option<String> {
     let message = answer["error"]["msg"].as_str()?;
-    Some(message.char_indices().nth(500).map_or(message.into(), |(end, _)| format!("{}…", &message[..end])))
+    let is_unknown = message.contains("unknown field");
+    let advice = "; add it to the schema: Solr guesses no fields for nested documents, only for SEPARATE_DOCUMENTS";
+    Some(format!("{message:.500}{}", if is_unknown { advice } else { "" }))
 }

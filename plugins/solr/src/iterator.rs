@@ -45,7 +45,8 @@ struct PassedOn {
 
 impl Component for SolrIterator {
     const NAME: &str = "solr-pipes-iterator";
-    const EXAMPLE: &str = r#"{"solrUrls": ["http://localhost:8983/solr"], "solrCollection": "docs", "idField": "id", "fetcherId": "in", "emitterId": "out"}"#;
+    const EXAMPLE: &str = r#"{"solrUrls": ["http://localhost:8983/solr"], "solrCollection": "docs", "idField": "id",
+        "fetcherId": "in", "emitterId": "out"}"#;
     type Options = Self;
 }
 

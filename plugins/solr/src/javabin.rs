@@ -1,4 +1,5 @@
-//! Update requests in version 2 of javabin, the format of Solr's own client. Requests may follow each other in one body.
+//! Update requests in version 2 of javabin, the format of Solr's own client. Requests may follow each other in one
+//! body.
 //!
 //! JSON will not do. Where a schema has a catch-all field, Solr takes `{"set": …}` for a child document with a field
 //! `set`, and replaces the document that it should have updated. XML cannot carry every character.

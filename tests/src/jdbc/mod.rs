@@ -174,7 +174,8 @@ fn values_are_bound_and_a_refused_one_fails_alone(database: Database) {
         Backend::Sqlite => ("text", "at", "2025-03-01T10:30:00.25Z"),
     };
     let emitter = database.emitter(json!({
-        "createTable": "create table t (k text, n int, mark text, pages bigint check (pages > 0), tags text, ok boolean, \
+        "createTable": "create table t (k text, n int, mark text, pages bigint check (pages > 0), tags text, \
+            ok boolean, \
             ratio double precision, short text, missing text)",
         "alterTable": format!("alter table t add at {time_type}"),
         "insert": "insert into t values (?, ?, 'what?', ?, ?, ?, ?, ?, ?, ?)",

@@ -47,7 +47,8 @@ pub struct Iterator {
 }
 
 preset!(Iterator: Iterator "az-blob-pipes-iterator" => StoreIterator,
-    r#"{"endpoint": "https://lake.blob.core.windows.net", "container": "reports", "sasToken": "${SAS_TOKEN}", "fetcherId": "in", "emitterId": "out"}"#,
+    r#"{"endpoint": "https://lake.blob.core.windows.net", "container": "reports", "sasToken": "${SAS_TOKEN}",
+        "fetcherId": "in", "emitterId": "out"}"#,
     |own| {
         no_effect(&[("timeoutMillis", own.timeout_millis.is_some())]);
         Ok(merged([own.container.expand()?, json!(own.binding), json!({"prefix": own.prefix, "skipEmpty": true})]))

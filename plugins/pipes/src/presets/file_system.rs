@@ -68,7 +68,8 @@ preset!(Fetcher: Fetcher "file-system-fetcher" => StoreFetcher, r#"{"basePath": 
 pub struct Emitter {
     #[serde(flatten)]
     folder: Folder,
-    /// Added to each key after a dot, except for unpacked bytes: `json` turns `a.pdf` into `a.pdf.json`. None by default.
+    /// Added to each key after a dot, except for unpacked bytes: `json` turns `a.pdf` into `a.pdf.json`. None by
+    /// default.
     file_extension: Option<String>,
     /// What to do about a file that is there already, unless it is this pipeline's result of a document that changed.
     #[serde(default)]
@@ -80,7 +81,9 @@ pub struct Emitter {
 
 preset!(Emitter: Emitter "file-system-emitter" => StoreEmitter, r#"{"basePath": "results", "fileExtension": "json"}"#,
     |own| {
-        let files = json!({"fileExtension": own.file_extension, "onExists": own.on_exists, "prettyPrint": own.pretty_print});
+        let files = json!({
+            "fileExtension": own.file_extension, "onExists": own.on_exists, "prettyPrint": own.pretty_print,
+        });
         Ok(merged([own.folder.expand()?, files]))
     }
 );

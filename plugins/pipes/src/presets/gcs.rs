@@ -57,7 +57,8 @@ preset!(Fetcher: Fetcher "gcs-fetcher" => StoreFetcher, r#"{"bucket": "lake"}"#,
     |own| Ok(own.fetching.expand(own.bucket.expand()?, "gcs:"))
 );
 
-/// Writes each result of a document pipeline as an object in a Google Cloud Storage bucket, replacing any that is there.
+/// Writes each result of a document pipeline as an object in a Google Cloud Storage bucket, replacing any that is
+/// there.
 #[derive(Deserialize, JsonSchema)]
 pub struct Emitter {
     #[serde(flatten)]

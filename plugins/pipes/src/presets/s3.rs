@@ -129,7 +129,8 @@ pub struct Emitter {
     spool_to_temp: Option<bool>,
 }
 
-preset!(Emitter: Emitter "s3-emitter" => StoreEmitter, r#"{"bucket": "lake", "region": "eu-west-1", "prefix": "results"}"#,
+preset!(Emitter: Emitter "s3-emitter" => StoreEmitter,
+    r#"{"bucket": "lake", "region": "eu-west-1", "prefix": "results"}"#,
     |own| {
         no_effect(&[("spoolToTemp", own.spool_to_temp.is_some())]);
         Ok(own.naming.expand(own.bucket.expand()?, OnExists::Replace))

@@ -213,7 +213,8 @@ pub struct SourceIterator {
 
 impl Component for SourceIterator {
     const NAME: &str = "source-pipes-iterator";
-    const EXAMPLE: &str = r#"{"source": {"parquet-source": {"path": "work.parquet"}}, "fetchKeyColumn": "path", "fetcherId": "in", "emitterId": "out"}"#;
+    const EXAMPLE: &str = r#"{"source": {"parquet-source": {"path": "work.parquet"}}, "fetchKeyColumn": "path",
+        "fetcherId": "in", "emitterId": "out"}"#;
     type Options = Options;
 }
 

@@ -19,8 +19,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{StoreOptions, base::Base, read_exactly};
 
-/// How many of one block's results wait on a network at a time.
-const MOST_REMOTE_PUTS: usize = 8;
+/// How many of one block's results wait on a disk or a network at a time.
+const MOST_PUTS: usize = 8;
 const FOREIGN: &str = "foreign/";
 
 /// Writes each result of a document pipeline as a file, in a folder of any installed store. A file appears whole or not
@@ -121,7 +121,6 @@ impl Emitter for StoreEmitter {
         let putter = Putter {
             foreign: start.facts.checkpointed.then(|| foreign.clone()),
             options: options.clone(),
-            lanes: if base.store.plan()?.remote { MOST_REMOTE_PUTS } else { 1 },
             may_repeat: start.facts.checkpointed || !start.from_top,
             base,
             owner,
@@ -152,7 +151,6 @@ pub struct Putter {
     owner: String,
     /// `None` without a folder: each file is then staged beside its own place, to be on its file system.
     staging: Option<StagingHandle>,
-    lanes: usize,
     /// A killed run may have put results that are in no checkpoint.
     may_repeat: bool,
     /// `None` without a checkpoint.
@@ -194,7 +192,7 @@ impl Encode for Putter {
                 }
                 Ok(rejects)
             };
-            rejects.extend(in_lanes(self.lanes.min(results.len()), lane)?);
+            rejects.extend(in_lanes(MOST_PUTS.min(results.len()), lane)?);
         }
         Ok(Encoded { block: (), bytes: 0, rejects })
     }
