@@ -6,7 +6,9 @@ import shutil
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -39,11 +41,17 @@ class Bench:
     repeats: int
     threads: int
     only: re.Pattern[str]
+    # A file that reaches every measured process through a pipe.
+    stdin: Path | None = None
 
     @property
     def folder(self) -> Path:
         """Where measured processes run and write."""
         return self.scratch / "run"
+
+    @property
+    def common_arguments(self) -> list[object]:
+        return ["--quiet", "--threads", self.threads, "--summary", "summary.json"]
 
     def clear(self) -> None:
         """Empties `folder`, so that no timed run pays for removing the output of the last."""
@@ -73,7 +81,10 @@ class Bench:
         """The cost of a whole process, and the lines that it printed."""
         words = list(map(str, command))
         launcher = [sys.executable, "-I", "-S", str(HERE / "launch.py"), *words]
-        done = subprocess.run(launcher, cwd=self.folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        with ExitStack() as stack:
+            cat = self.stdin and stack.enter_context(subprocess.Popen(["cat", self.stdin], stdout=subprocess.PIPE))
+            stdin = cat.stdout if cat else subprocess.DEVNULL
+            done = subprocess.run(launcher, cwd=self.folder, stdin=stdin, capture_output=True, text=True)
         if done.returncode != 0:
             raise BenchError(f"{words[0]} could not be started:\n{done.stderr}")
         *printed, last = done.stdout.splitlines()
@@ -84,8 +95,19 @@ class Bench:
 
     def pipeyard(self, *arguments: object, status: int = 0) -> Cost:
         """Runs `copy` or `run`, after which `summary` describes it."""
-        common = ["--quiet", "--threads", self.threads, "--summary", "summary.json"]
-        return self.measure(self.binary, *arguments, *common, status=status)[0]
+        return self.measure(self.binary, *arguments, *self.common_arguments, status=status)[0]
+
+    @contextmanager
+    def endless(self, spec: Json) -> Iterator[subprocess.Popen[bytes]]:
+        """Runs a pipeline until the block ends, after which `summary` describes it."""
+        command = [self.binary, "run", self.write_spec(spec), *self.common_arguments]
+        with subprocess.Popen(list(map(str, command)), cwd=self.folder, stdin=subprocess.DEVNULL) as process:
+            try:
+                yield process
+            finally:
+                process.terminate()
+        if process.returncode != 0:
+            raise BenchError(f"an endless pipeline exited with {process.returncode}")
 
     def write_spec(self, spec: Json) -> str:
         (self.folder / "spec.json").write_text(json.dumps(spec))
@@ -122,6 +144,14 @@ class Bench:
             return next(iter(ways))
         costs = replace(self, repeats=min(self.repeats, 2)).interleaved(ways)
         return min(costs, key=lambda way: costs[way].wall)
+
+
+def wait_until(what: str, process: subprocess.Popen[bytes], has_happened: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + 120
+    while not has_happened():
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise BenchError(f"waited in vain for {what}")
+        time.sleep(0.05)
 
 
 def megabytes(size: float) -> str:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ EDITION = hashlib.sha256(Path(__file__).read_bytes()).hexdigest()[:8]
 
 COUNTRIES = ["US", "DE", "GB", "FR", "JP", "BR", "IN", "CA", "ES", "SE", "PL", "MX"]
 STATUSES = ["paid", "shipped", "delivered", "pending", "returned", "cancelled"]
+DECIMALS = {"price": (9, 2), "total": (14, 2), "rate": (12, 6), "balance": (38, 10)}
 ODD_WORDS = ['"quoted"', "then,", "end.\n", "naïve", "Größe", "привет", "東京", "🙂", "C:\\temp", "so,"]
 
 
@@ -119,19 +120,93 @@ def nested(rng: Generator, rows: int) -> pa.Table:
     )
 
 
+def many_columns(rng: Generator, rows: int) -> pa.Table:
+    words = vocabulary(rng, 300)
+    kinds: list[Callable[[], object]] = [
+        lambda: rng.integers(0, 10_000, rows),
+        lambda: prices(rng, rows),
+        lambda: pick(rng, words, rows),
+        lambda: rng.random(rows) < 0.5,
+    ]
+    return pa.table({f"answer_{index}": kinds[index % len(kinds)]() for index in range(500)})
+
+
+def one_column(rng: Generator, rows: int) -> pa.Table:
+    return pa.table({"account": rng.integers(0, 10**10, rows)})
+
+
+def mostly_null(rng: Generator, rows: int) -> pa.Table:
+    """An id, and 60 columns that each have a value in a tenth of the rows."""
+    words = vocabulary(rng, 5000)
+    kinds: list[Callable[[], object]] = [
+        lambda: rng.integers(0, 1_000_000, rows),
+        lambda: prices(rng, rows),
+        lambda: pick(rng, words, rows),
+    ]
+    fields = {f"field_{index}": with_nulls(rng, kinds[index % len(kinds)](), 0.9) for index in range(60)}
+    return pa.table({"id": np.arange(rows), **fields})
+
+
+def deep(rng: Generator, rows: int) -> pa.Table:
+    """Twelve levels of objects with two keys, of which every fourth holds a list of the next."""
+    words = vocabulary(rng, 5000)
+
+    def level(depth: int, count: int) -> pa.Array:
+        own = {"name": pick(rng, words, count)} if depth % 2 else {"size": rng.integers(0, 1000, count)}
+        if depth == 12:
+            return struct(**own)
+        if depth % 4 == 0:
+            return struct(**own, children=lists(rng, count, 1, 2, lambda items: level(depth + 1, items)))
+        return struct(**own, child=level(depth + 1, count))
+
+    return pa.table({"id": np.arange(rows), "root": level(1, rows)})
+
+
+def decimals(rng: Generator, rows: int) -> pa.Table:
+    def column(precision: int, scale: int) -> pa.Array:
+        most = 10 ** min(precision - 2, 18)
+        units = pa.array(rng.integers(-most, most, rows)).cast(pa.decimal128(38, 0))
+        return units.view(pa.decimal128(precision, scale))
+
+    return pa.table({"id": np.arange(rows), **{name: column(*digits) for name, digits in DECIMALS.items()}})
+
+
+def keyed(rng: Generator, rows: int) -> pa.Table:
+    """The mixed table, with 1,000 stores in no order."""
+    return mixed(rng, rows).append_column("store", pa.array(rng.integers(0, 1000, rows)))
+
+
 @dataclass(frozen=True)
 class Shape:
     make: Callable[[Generator, int], pa.Table]
     full_rows: int
-    formats: tuple[str, ...] = ("csv", "jsonl", "parquet")
+    omits_nulls: bool = False
 
 
 SHAPES = {
     "mixed": Shape(mixed, 3_000_000),
     "wide": Shape(wide, 160_000),
     "text": Shape(text, 300_000),
-    "nested": Shape(nested, 900_000, ("jsonl", "parquet")),
+    "nested": Shape(nested, 900_000),
+    "many-columns": Shape(many_columns, 30_000),
+    "one-column": Shape(one_column, 8_000_000),
+    "nulls": Shape(mostly_null, 700_000),
+    "sparse": Shape(mostly_null, 600_000, omits_nulls=True),
+    "deep": Shape(deep, 170_000),
+    "decimals": Shape(decimals, 1_300_000),
+    "keyed": Shape(keyed, 800_000),
 }
+ROWS_A_SMALL_FILE = 80
+
+
+def write_without_nulls(frame: pl.DataFrame, path: Path) -> None:
+    """Writes flat rows as JSON Lines that leave out the keys of nulls."""
+    members = [
+        pl.when(pl.col(name).is_not_null()).then(pl.struct(name).struct.json_encode().str.strip_chars("{}"))
+        for name in frame.columns
+    ]
+    line = pl.concat_str(pl.lit("{"), pl.concat_str(members, separator=",", ignore_nulls=True), pl.lit("}"))
+    frame.lazy().select(line).sink_csv(path, include_header=False, quote_style="never")
 
 
 @dataclass(frozen=True)
@@ -143,8 +218,12 @@ class Dataset:
     rows: int
 
     @classmethod
-    def scaled(cls, bench: Bench, shape: str) -> "Dataset":
-        return cls(bench, shape, bench.scaled(SHAPES[shape].full_rows))
+    def scaled(cls, bench: Bench, shape: str, share: float = 1.0) -> "Dataset":
+        return cls(bench, shape, bench.scaled(round(SHAPES[shape].full_rows * share)))
+
+    def tenth(self) -> "Dataset":
+        """A smaller table of the same shape, unless this is small already."""
+        return replace(self, rows=max(self.rows // 10, min(self.rows, 1000)))
 
     @property
     def name(self) -> str:
@@ -152,8 +231,8 @@ class Dataset:
 
     @property
     def group_rows(self) -> int:
-        """Row groups of about 10 MB, so that every tool can spread a Parquet file over its threads."""
-        return SHAPES[self.shape].full_rows // 24
+        """Row groups of at most about 10 MB, and several, so that every tool can spread a file over its threads."""
+        return min(SHAPES[self.shape].full_rows // 24, max(self.rows // 8, 1000))
 
     def table(self) -> pa.Table:
         return pq.read_table(self.file("parquet"))
@@ -169,10 +248,31 @@ class Dataset:
                 pq.write_table(table, path, row_group_size=self.group_rows, compression="snappy")
             elif file_format == "csv":
                 self.frame().write_csv(path)
+            elif file_format.endswith((".gz", ".zst")):
+                with pa.output_stream(path) as packed:
+                    packed.write(self.file(file_format.partition(".")[0]).read_bytes())
+            elif SHAPES[self.shape].omits_nulls:
+                write_without_nulls(self.frame(), path)
             else:
                 self.frame().write_ndjson(path)
 
         return self.bench.cached(f"{self.name}.{file_format}", make)
+
+    def small_files(self) -> Path:
+        """A glob of many CSV files, which hold the rows in the order of their names."""
+
+        def make(folder: Path) -> None:
+            folder.mkdir()
+            for number, rows in enumerate(self.frame().iter_slices(ROWS_A_SMALL_FILE)):
+                rows.write_csv(folder / f"{number:08}.csv")
+
+        return self.bench.cached(f"{self.name}-small-files", make) / "*.csv"
+
+    def one_row_group(self) -> Path:
+        def make(path: Path) -> None:
+            pq.write_table(self.table(), path, row_group_size=self.rows, compression="snappy")
+
+        return self.bench.cached(f"{self.name}-one-group.parquet", make)
 
     def repeated(self, file_format: str, times: int) -> Path:
         """A file that holds the rows several times over. It is too large to keep after the suite."""

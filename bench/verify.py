@@ -8,8 +8,19 @@ import pyarrow.json
 import pyarrow.parquet as pq
 
 
+def read_part(path: Path) -> pa.Table:
+    table = pq.ParquetFile(path).read(use_threads=False)
+    column, is_partition, value = path.parent.name.partition("=")
+    if is_partition and list(map(str, table[column].unique())) != [value]:
+        raise pa.ArrowInvalid(f"{path.parent.name} holds rows of other partitions")
+    return table
+
+
 def read(path: Path, schema: pa.Schema) -> pa.Table:
-    if path.suffix == ".csv":
+    if path.is_dir():
+        # Partitions and shards keep no order among them.
+        return pa.concat_tables(map(read_part, path.rglob("*.parquet"))).sort_by("id")
+    if ".csv" in path.suffixes:
         parse = pyarrow.csv.ParseOptions(newlines_in_values=True)
         convert = pyarrow.csv.ConvertOptions(
             column_types=schema, null_values=[""], strings_can_be_null=True, quoted_strings_can_be_null=False

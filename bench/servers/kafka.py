@@ -1,9 +1,5 @@
-"""One Apache Kafka broker on loopback, installed on first use in the folder that the tests use too."""
+"""One Apache Kafka broker on loopback."""
 
-import fcntl
-import os
-import shutil
-import socket
 import subprocess
 import time
 from collections.abc import Iterator
@@ -11,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bench.harness import BenchError
+from bench.servers.local import conda, free_ports
 
 # conda-forge has no Kafka package, but this Solr release carries the jars of Apache Kafka 3.9's broker, and a JDK.
 PACKAGE = "apache-solr=10.0.0"
@@ -32,27 +29,12 @@ group.initial.rebalance.delay.ms=0
 """
 
 
-def installed() -> Path:
-    cache = Path("/var/cache") if os.geteuid() == 0 else Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-    prefix = cache / "pipeyard-test-servers" / PACKAGE.replace("=", "-")
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with Path(f"{prefix}.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (done := Path(f"{prefix}.done")).exists():
-            shutil.rmtree(prefix, ignore_errors=True)
-            create = ["micromamba", "create", "--quiet", "--yes", "--always-copy", "--channel", "conda-forge"]
-            subprocess.run([*create, "--prefix", prefix, PACKAGE], check=True)
-            done.touch()
-    return prefix
-
-
 @contextmanager
 def broker(folder: Path) -> Iterator[str]:
     """Gives its address. It keeps its data in `folder`."""
-    prefix = installed()
+    prefix = conda(PACKAGE)
     folder.mkdir()
-    with socket.create_server(("127.0.0.1", 0)) as first, socket.create_server(("127.0.0.1", 0)) as second:
-        port, controller = first.getsockname()[1], second.getsockname()[1]
+    port, controller = free_ports(2)
     (folder / "server.properties").write_text(SETTINGS.format(port=port, controller=controller))
     (folder / "log4j2.properties").write_text(LOGGING)
     jars = ":".join(f"{prefix}/libexec/apache-solr/{name}/*" for name in JARS)

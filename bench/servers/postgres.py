@@ -3,7 +3,6 @@
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -12,26 +11,21 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bench.harness import BenchError
+from bench.servers.local import conda, free_ports
 
-# The server refuses to run as root, and its own user must be able to reach its programs.
+# The server refuses to run as root.
 USER = "nobody" if os.geteuid() == 0 else None
-PREFIX = (Path("/var/cache") if USER else Path.home() / ".cache") / "pipeyard-bench" / "postgresql"
 SETTINGS = ["listen_addresses=127.0.0.1", "unix_socket_directories=", "shared_buffers=1GB", "max_wal_size=1GB"]
 
 
 def program(name: str) -> Path:
-    path = PREFIX / "bin" / name
-    if not path.exists():
-        install = ["micromamba", "create", "--quiet", "--yes", "--always-copy", "--channel", "conda-forge"]
-        subprocess.run([*install, "--prefix", str(PREFIX), "postgresql"], check=True, stdout=subprocess.DEVNULL)
-    return path
+    return conda("postgresql") / "bin" / name
 
 
 @contextmanager
 def running(parent: Path) -> Iterator[str]:
     """Gives the server's URL. Its data is in a new folder under `parent`."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    [port] = free_ports(1)
     with tempfile.TemporaryDirectory(dir=parent) as data:
         if USER:
             shutil.chown(data, USER)

@@ -8,16 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bench.harness import BenchError
-
-PREFIX = Path.home() / ".cache" / "pipeyard-bench" / "redis-server"
-
-
-def program() -> Path:
-    path = PREFIX / "bin" / "redis-server"
-    if not path.exists():
-        install = ["micromamba", "create", "--quiet", "--yes", "--channel", "conda-forge", "--prefix", str(PREFIX)]
-        subprocess.run([*install, "redis-server"], check=True, stdout=subprocess.DEVNULL)
-    return path
+from bench.servers.local import conda, free_ports
 
 
 def answers(port: int) -> bool:
@@ -28,9 +19,16 @@ def answers(port: int) -> bool:
 @contextmanager
 def running(folder: Path) -> Iterator[str]:
     """Gives the server's URL."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    command = [str(program()), "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+    [port] = free_ports(1)
+    command = [
+        str(conda("redis-server") / "bin" / "redis-server"),
+        "--bind",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--save",
+        "",
+    ]
     with subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as server:
         try:
             while not answers(port):
