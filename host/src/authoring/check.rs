@@ -22,11 +22,11 @@ pub fn check(library: &Path, trials: Option<&Path>, plugin_folders: &[PathBuf]) 
     let trials: Trials = trials.map(read_trials).transpose()?.unwrap_or_default();
     let plugin = Discovery::load_one(library)?;
     for (name, trial) in &trials {
-        if let (Some(options), Ok(description)) = (&trial.options, plugin.handle.describe(name)) {
+        if let (Some(options), Ok(description)) = (&trial.options, plugin.handle()?.describe(name)) {
             learn_secrets(options, &description.schema);
         }
     }
-    let handle = plugin.handle.clone();
+    let handle = plugin.handle()?.clone();
     // A name that it has twice is for the kit to report, so then it does without itself.
     let registry = Registry::of(&Discovery::search_after(Some(plugin), plugin_folders)?);
     let registry = registry.or_else(|_| Registry::of(&Discovery::search(plugin_folders)?))?;

@@ -56,6 +56,9 @@ pub fn list_plugins(named: &[PathBuf]) -> Result<()> {
         [plugin.manifest.name.clone(), plugin.manifest.version.clone(), note, plugin.origin()]
     };
     print(plain_table(used.chain(shadowed).map(row)))?;
+    for error in found.plugins.iter().filter_map(|plugin| plugin.handle().err()) {
+        print(format!("refused {error}"))?;
+    }
     for (path, reason) in &found.refused {
         print(format!("refused {}: {reason}", path.display()))?;
     }

@@ -86,7 +86,7 @@ fn pick_by_content<'a>(registry: &'a Arc<Registry>, location: &str) -> Result<Op
 fn component((entry, format): Picked, location: &str, overwrite: bool) -> Result<Value> {
     let mut implied = Implied::default();
     (implied.location, implied.format, implied.overwrite) = (location.into(), format, overwrite);
-    Ok(json!({&entry.info.name: entry.plugin.handle.imply(&entry.info.name, &implied)?}))
+    Ok(json!({&entry.info.name: entry.plugin.handle()?.imply(&entry.info.name, &implied)?}))
 }
 
 fn unknown_format(registry: &Registry, kind: Kind, location: &str, format: Option<&str>) -> Error {

@@ -3,13 +3,14 @@
 mod dead_letter_source;
 mod folders;
 mod loader;
+mod manifests;
 mod services;
 pub mod shipped;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 pub use folders::{user_folder, user_plugins};
@@ -27,16 +28,31 @@ pub struct LoadedPlugin {
     pub manifest: Manifest,
     /// `None` if it is linked into the host.
     pub path: Option<PathBuf>,
-    pub handle: PluginHandle,
+    /// A library whose manifest was remembered is opened on first use.
+    handle: OnceLock<Result<PluginHandle>>,
 }
 
 impl LoadedPlugin {
     fn new(handle: PluginHandle, path: Option<PathBuf>) -> Result<Self> {
-        Ok(Self { manifest: handle.manifest()?, path, handle })
+        Ok(Self { manifest: handle.manifest()?, path, handle: Ok(handle).into() })
     }
 
     fn load(path: &Path) -> Result<Self> {
         Self::new(loader::load(path)?, Some(path.into()))
+    }
+
+    fn remembered_or_loaded(path: &Path) -> Result<Self> {
+        let Ok(slot) = manifests::Slot::of(path) else { return Self::load(path) };
+        match slot.read() {
+            Some(manifest) => Ok(Self { manifest, path: Some(path.into()), handle: OnceLock::new() }),
+            // If the manifest cannot be kept, the next run only takes a little longer.
+            None => Self::load(path).inspect(|plugin| _ = slot.write(&plugin.manifest)),
+        }
+    }
+
+    pub fn handle(&self) -> Result<&PluginHandle> {
+        let load = || loader::load(self.path.as_deref().unwrap_or(Path::new(""))).context(|| self.origin());
+        self.handle.get_or_init(load).as_ref().map_err(Clone::clone)
     }
 
     pub fn origin(&self) -> String {
@@ -95,7 +111,7 @@ impl Discovery {
     }
 
     fn load(&mut self, path: PathBuf) {
-        match LoadedPlugin::load(&path) {
+        match LoadedPlugin::remembered_or_loaded(&path) {
             Ok(plugin) => self.add(plugin),
             Err(error) => self.refused.push((path, error)),
         }
@@ -123,12 +139,12 @@ pub struct Entry {
 
 impl Entry {
     pub fn describe(&self) -> Result<Description> {
-        self.plugin.handle.describe(&self.info.name)
+        self.plugin.handle()?.describe(&self.info.name)
     }
 
     pub fn create(&self, options: &Value, host: &Host) -> Result<Created> {
         terminal::learn_secrets(options, &self.describe()?.schema);
-        self.plugin.handle.create(&self.info.name, options, host)
+        self.plugin.handle()?.create(&self.info.name, options, host)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What Pipeyard's network plugins share: TLS settings and an HTTP client.
 
 pub mod http;
+pub mod postgres;
 mod tls;
 
 pub use tls::{TlsOptions, install_crypto_provider, is_tls_refusal};

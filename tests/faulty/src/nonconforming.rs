@@ -55,7 +55,8 @@ impl<const FAULT: usize> RecordSource for Faulty<FAULT> {
         if FAULT == BAD_BATCH {
             #[allow(unsafe_code)]
             // SAFETY: none. Text that is not UTF-8 is the point, and nothing here reads it.
-            let text = unsafe { StringArray::new_unchecked(OffsetBuffer::from_lengths([1]), Buffer::from([0xff_u8]), None) };
+            let text =
+                unsafe { StringArray::new_unchecked(OffsetBuffer::from_lengths([1]), Buffer::from([0xff_u8]), None) };
             columns.push(column("text", text));
         }
         Ok(Yield::Batch(batch(columns)?))

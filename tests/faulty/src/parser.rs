@@ -2,7 +2,9 @@
 
 use std::{hint::black_box, path::Path, time::Duration};
 
-use pipeyard_plugin::{Document, EmbeddedSinkHandle, Metadata, ParseSettings, Parsed, Parser, ParserComponent, prelude::*};
+use pipeyard_plugin::{
+    Document, EmbeddedSinkHandle, Metadata, ParseSettings, Parsed, Parser, ParserComponent, prelude::*,
+};
 
 const MAGIC: &[u8] = b"DO ";
 

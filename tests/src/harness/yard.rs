@@ -171,7 +171,12 @@ impl Yard {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(binary());
         command.args(arguments).current_dir(&self.folder).stdin(Stdio::null());
-        command.env_clear().env("HOME", self.path("home")).envs(self.env.iter().cloned());
+        // One cache of manifests for all, which also keeps it out of the folders that tests look through.
+        command
+            .env_clear()
+            .env("XDG_CACHE_HOME", env!("CARGO_TARGET_TMPDIR"))
+            .env("HOME", self.path("home"))
+            .envs(self.env.iter().cloned());
         command
     }
 

@@ -4,7 +4,7 @@ use std::{collections::HashMap, pin::pin, time::Duration};
 
 use bytes::BytesMut;
 use futures_util::TryStreamExt;
-use pipeyard_net::is_tls_refusal;
+use pipeyard_net::{is_tls_refusal, postgres::Tls};
 use pipeyard_plugin::{Error, Host, Result, runtime};
 use tokio_postgres::{
     Client, Config, SimpleQueryMessage, Statement,
@@ -17,10 +17,6 @@ use super::{
     server::{KEEPALIVE, Server, await_connection, await_query},
     take_parameter,
 };
-
-// `sslmode` means the same here as in the `postgres` plugin.
-#[path = "../../../postgres/src/connection/tls.rs"]
-mod tls;
 
 const TUNING: &[&str] = &[
     "connectTimeout",
@@ -37,7 +33,7 @@ const TUNING: &[&str] = &[
 pub struct Address {
     pub location: String,
     config: Config,
-    tls: tls::Tls,
+    tls: Tls,
 }
 
 impl Address {
@@ -48,7 +44,7 @@ impl Address {
             // A later `sslmode` wins.
             query.insert_str(0, "sslmode=verify-full&");
         }
-        let tls = tls::Tls::take_from(&mut query)?;
+        let tls = Tls::take_from(|name| take_parameter(&mut query, name))?;
         config.host(server.host).port(server.port).ssl_mode(tls.negotiation()).keepalives_idle(KEEPALIVE);
         config.user(server.user.ok_or("it needs the parameter `user`")?);
         server.password.map(|password| config.password(password));

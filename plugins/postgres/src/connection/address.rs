@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_postgres::{Config, config::Host};
 
-use super::tls::Tls;
 use crate::sql::joined;
+use pipeyard_net::postgres::Tls;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(30);
@@ -38,7 +38,7 @@ impl Address {
             return Err(wrong("its scheme must be `postgresql` or `postgres`".into()));
         }
         let mut url = options.url.clone();
-        let tls = Tls::take_from(&mut url).map_err(wrong)?;
+        let tls = Tls::take_from(|name| take_parameter(&mut url, name)).map_err(wrong)?;
         let mut config: Config = url.parse().map_err(|error| wrong(Error::from(error).to_string()))?;
         if config.get_hosts().is_empty() {
             return Err(wrong("it names no host".into()));

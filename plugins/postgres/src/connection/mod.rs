@@ -1,8 +1,7 @@
-//! Reaching a server: its address, TLS, and sessions whose errors tell an outage from a mistake.
+//! Reaching a server: its address, and sessions whose errors tell an outage from a mistake.
 
 mod address;
 mod session;
-mod tls;
 
 pub use address::{Address, ConnectionOptions, take_parameter};
 pub use session::{Session, Task, explain, failure};

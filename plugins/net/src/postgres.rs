@@ -2,7 +2,6 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use pipeyard_net::TlsOptions;
 use pipeyard_plugin::Result;
 use rustls::{
     ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
@@ -16,7 +15,7 @@ use rustls::{
 };
 use tokio_postgres::config::SslMode;
 
-use super::take_parameter;
+use crate::TlsOptions;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
@@ -34,11 +33,11 @@ pub struct Tls {
 }
 
 impl Tls {
-    /// Takes the parameters that the client library does not know out of `url`.
-    pub fn take_from(url: &mut String) -> Result<Self, String> {
-        let authorities = take_parameter(url, "sslrootcert");
+    /// `take_parameter` takes a parameter out of the URL, since the client library does not know these.
+    pub fn take_from(mut take_parameter: impl FnMut(&str) -> Option<String>) -> Result<Self, String> {
+        let authorities = take_parameter("sslrootcert");
         let by_system = authorities.as_deref() == Some("system");
-        let mode = match take_parameter(url, "sslmode").as_deref() {
+        let mode = match take_parameter("sslmode").as_deref() {
             Some("verify-full") => Mode::VerifyFull,
             None if by_system => Mode::VerifyFull,
             _ if by_system => return Err("`sslrootcert=system` needs `sslmode=verify-full`".into()),
@@ -52,8 +51,8 @@ impl Tls {
         };
         let files = TlsOptions {
             ca_file: authorities.filter(|_| !by_system).map(PathBuf::from),
-            cert_file: take_parameter(url, "sslcert").map(PathBuf::from),
-            key_file: take_parameter(url, "sslkey").map(PathBuf::from),
+            cert_file: take_parameter("sslcert").map(PathBuf::from),
+            key_file: take_parameter("sslkey").map(PathBuf::from),
         };
         files.check().map_err(|_| "`sslcert` and `sslkey` go together: give both or neither")?;
         Ok(Self { mode, files })
