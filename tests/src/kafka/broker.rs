@@ -102,12 +102,17 @@ impl Kafka {
     }
 
     pub fn topic_with(&self, partitions: i32, settings: &[(&str, &str)]) -> String {
-        let (name, admin) = (unique(), self.admin());
-        let topic =
-            NewTopic { config: settings.to_vec(), ..NewTopic::new(&name, partitions, TopicReplication::Fixed(1)) };
-        answer(admin.create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
-        self.await_partitions(&admin, &name, partitions);
+        let name = unique();
+        self.create_topic(&name, partitions, settings);
         name
+    }
+
+    pub fn create_topic(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) {
+        let admin = self.admin();
+        let topic =
+            NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) };
+        answer(admin.create_topics([&topic], &AdminOptions::new())).unwrap().remove(0).unwrap();
+        self.await_partitions(&admin, name, partitions);
     }
 
     pub fn grow(&self, topic: &str, partitions: i32) {

@@ -7,7 +7,7 @@ use rdkafka::{
 use serde_json::{Value, json};
 
 use super::broker::{Kafka, unique};
-use crate::harness::{PATIENCE, Yard};
+use crate::harness::{PATIENCE, Yard, pipeline};
 
 #[test]
 fn keys_and_tuples_are_fetched_and_results_are_written_as_tika_does() {
@@ -43,4 +43,30 @@ fn keys_and_tuples_are_fetched_and_results_are_written_as_tika_does() {
     let second: Value = serde_json::from_slice(messages[2].payload().unwrap()).unwrap();
     assert!(second["tk:content"].as_str().unwrap().contains("text of b"));
     assert_eq!(second["tag"], "x");
+}
+
+#[test]
+fn a_listing_fills_a_topic_that_an_iterator_drains() {
+    let (kafka, yard) = (Kafka::shared(), Yard::new());
+    let (work, names) = (kafka.topic(2), ["a.txt", "b.txt", "deep/c.txt"]);
+    for name in names {
+        yard.write(&format!("in/{name}"), format!("text of {name}"));
+    }
+    let listing = json!({"file-system-pipes-iterator": {"basePath": "in", "fetcherId": "f", "emitterId": "e"}});
+    yard.run(&pipeline(listing, kafka.emitter(&work, json!({})))).expect(0);
+    assert_eq!(kafka.messages(&work).len(), names.len());
+
+    let iterator = json!({
+        "bootstrapServers": kafka.address(), "topic": work, "groupId": unique(), "fetcherId": "f", "emitterId": "e",
+        "drainIdleMs": 1,
+    });
+    let spec = json!({
+        "fetchers": {"f": {"file-system-fetcher": {"basePath": "in"}}},
+        "emitters": {"e": {"file-system-emitter": {"basePath": "out", "fileExtension": "json"}}},
+        "pipes-iterator": {"kafka-pipes-iterator": iterator},
+    });
+    yard.run(&spec).expect(0);
+    for name in names {
+        assert!(yard.read(&format!("out/{name}.json")).contains(&format!("text of {name}")));
+    }
 }

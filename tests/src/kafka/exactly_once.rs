@@ -67,3 +67,36 @@ fn postgres_gets_each_message_once_wherever_the_kill_falls() {
     yard.run(&spec).expect(0);
     assert_eq!(database.sql("select count(*), count(distinct id) from ids"), "900|900");
 }
+
+#[test]
+fn two_clusters_with_the_same_names_keep_their_own_positions_in_postgres() {
+    let (database, topic) = (Database::new("create table ids (id bigint)"), unique());
+    for (kafka, ids) in [(Kafka::shared(), 0..10), (Kafka::start().into(), 10..30)] {
+        kafka.create_topic(&topic, 1, &[]);
+        kafka.send_ids(&topic, 1, ids);
+        let source = kafka.source(&topic, json!({"groupId": topic}));
+        Yard::new().run(&pipeline(source, database.emitter(json!({"table": "ids"})))).expect(0);
+    }
+    assert_eq!(database.sql("select count(*), count(distinct id) from ids"), "30|30");
+}
+
+#[test]
+fn positions_in_postgres_serve_a_member_without_state_but_do_not_undo_a_reset() {
+    let (kafka, yard, database) = (Kafka::shared(), Yard::new(), Database::new("create table ids (id bigint)"));
+    let (topic, name) = (kafka.topic(1), unique());
+    let (group, counts) = (kafka.group(&name), "select count(*), count(distinct id) from ids");
+    kafka.send_ids(&topic, 1, 0..300);
+    let properties = json!({"session.timeout.ms": 2000, "heartbeat.interval.ms": 100});
+    let source = kafka.source(&topic, json!({"groupId": name, "commitBatch": 100, "properties": properties}));
+    let spec = pipeline(source, database.emitter(json!({"table": "ids"})));
+    yard.run_to_crash(&spec, "emitter-committed", 1).expect(-9);
+    assert_eq!((database.sql(counts), group.passed(&topic, 1)), ("100|100".into(), 0));
+    yard.run(&spec).expect(0);
+    assert_eq!(database.sql(counts), "300|300");
+
+    group.set(&topic, 0, 0);
+    let said = yard.run(&spec).expect(1).says(&["/0 at 300"]).stderr;
+    database.sql(said.split('`').find(|part| part.starts_with("delete from pipeyard_positions")).unwrap());
+    yard.run(&spec).expect(0);
+    assert_eq!(database.sql(counts), "600|300");
+}

@@ -137,3 +137,29 @@ fn what_could_lose_rows_is_refused() {
     database.sql("insert into t values (4, 4)");
     refused(&yard, json!({"table": "t"}), "below the saved position");
 }
+
+#[test]
+fn deletes_neither_hide_new_rows_below_the_key_nor_stop_a_key_that_rises() {
+    let database = Database::new(
+        "create table t (id int primary key, n int); insert into t select generate_series(1, 1000);
+         create table random (id uuid primary key); insert into random select md5(id::text)::uuid from t",
+    );
+    let (yard, spec) = (Yard::new(), following(&database, json!({"table": "t"})));
+    yard.run(&spec).expect(0);
+    for top in [1000, 1100] {
+        database.sql(&format!(
+            "delete from t where id < {top} - 500; update t set n = {top};
+             insert into t select generate_series({top} + 1, {top} + 100)"
+        ));
+        yard.run(&spec).expect(0);
+    }
+    assert_each_once(&yard, 1200);
+
+    let (yard, spec) = (Yard::new(), following(&database, json!({"table": "random"})));
+    yard.run(&spec).expect(0);
+    database.sql(
+        "delete from random where id in (select md5(n::text)::uuid from generate_series(1, 500) n);
+         insert into random select md5(n::text)::uuid from generate_series(1001, 1003) n",
+    );
+    yard.run(&spec).expect(1).says(&["below the saved position"]);
+}

@@ -2,7 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{causes, server::Database, writing};
+use super::{
+    causes,
+    server::{Database, Postgres},
+    writing,
+};
 use crate::harness::{Yard, checkpointed, dead_lettered, pipeline};
 
 #[test]
@@ -141,4 +145,38 @@ fn a_table_can_be_replaced_by_a_query_of_itself() {
     let source = database.source(json!({"query": "select -id id, pad from t"}));
     Yard::new().run(&pipeline(source, database.emitter(json!({"table": "t", "mode": "replace"})))).expect(0);
     assert_eq!(database.sql("select count(*), max(id) from t"), "20000|-1");
+}
+
+#[test]
+fn an_upsert_of_some_columns_needs_the_required_ones_only_for_new_rows() {
+    let database = Database::new(
+        "create table t (id int primary key, name text not null, n int);
+         insert into t values (1, 'a', 0), (2, 'b', 0)",
+    );
+    let upsert = |records| dead_lettered(writing(records, &database, json!({"table": "t", "mode": "upsert"})));
+    let yard = Yard::new();
+    yard.run(&upsert(json!([{"id": 1, "n": 4}, {"id": 3, "n": 6}, {"id": 1, "n": 5}]))).expect(3);
+    assert!(yard.dead_letters().len() == 1 && causes(&yard).contains("`name`"), "{}", causes(&yard));
+    Yard::new().run(&upsert(json!([{"id": 2}]))).expect(0);
+    Yard::new().run(&upsert(json!([{"id": 1, "name": "c"}, {"id": 4, "name": "d"}]))).expect(0);
+    assert_eq!(database.rows("t"), "(1,c,5)\n(2,b,0)\n(4,d,)");
+}
+
+#[test]
+fn money_keeps_its_amount_in_a_locale_with_a_decimal_comma() {
+    let server = Postgres::shared();
+    server.add_locale("de_DE");
+    let mut database = Database::new("create table t (id int, m money, list money[])");
+    database.url += "?options=-c%20lc_monetary%3Dde_DE";
+    let yard = Yard::new();
+    for (records, status) in [
+        (json!([{"id": 1, "m": 12.34, "list": [1.5, null]}, {"id": 2, "m": 1.005}, {"id": 3, "list": [0.001]}]), 3),
+        (json!([{"id": 4, "m": "-12.3"}, {"id": 5, "m": "1.234,56 €"}]), 0),
+        (json!([{"id": 6, "m": "1,005 €"}, {"id": 7, "list": "{12.34}"}]), 3),
+    ] {
+        yard.run(&dead_lettered(writing(records, &database, json!({"table": "t"})))).expect(status);
+    }
+    let amounts = database.sql("select id, m::numeric, list::numeric[] from t order by id");
+    assert_eq!(amounts, "1|12.34|{1.50,NULL}\n4|-12.30|\n5|1234.56|");
+    assert_eq!(causes(&yard).matches("rounded").count(), 4, "{}", causes(&yard));
 }

@@ -50,3 +50,17 @@ fn the_examples_run() {
     assert_eq!(database.sql("select count(*) from samples"), "1000");
     assert_eq!(yard.parquet("samples/").iter().map(|batch| batch.num_rows()).sum::<usize>(), 1000);
 }
+
+#[test]
+fn the_plugin_conforms_on_a_real_server() {
+    let database = Database::new(
+        "create table t (id int primary key, pad text);
+         insert into t select id, repeat('x', 900) from generate_series(1, 3000) id",
+    );
+    let trials = json!({
+        "postgres-source": {"options": {"url": database.url, "table": "t"}},
+        "postgres-emitter": {"options": {"url": database.url, "table": "written"}},
+    });
+    assert_eq!(crate::authoring::conforms(&Yard::new(), "postgres", &trials), [""; 0]);
+    assert_eq!(database.sql("select id from written order by id"), "3\n4\n5");
+}

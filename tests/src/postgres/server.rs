@@ -24,6 +24,7 @@ const NOBODY: u32 = 65_534;
 
 pub struct Postgres {
     pub port: u16,
+    locales: PathBuf,
     server: Server,
 }
 
@@ -71,8 +72,15 @@ impl Postgres {
             }
             write("db/pg_hba.conf", b"hostssl all peer all cert\nhostssl all all all scram-sha-256\n");
         }
-        let command = command("postgres", &settings);
-        Self { port, server: Server::start(data, command, |log| log.contains("ready to accept connections")) }
+        let (mut command, locales) = (command("postgres", &settings), data.path().to_owned());
+        command.env("LOCPATH", &locales);
+        Self { port, locales, server: Server::start(data, command, |log| log.contains("ready to accept connections")) }
+    }
+
+    /// Compiles one of the system's locale sources for this server alone.
+    pub fn add_locale(&self, name: &str) {
+        let made = Command::new("localedef").args(["-f", "UTF-8", "-i", name]).arg(self.locales.join(name)).output();
+        assert!(made.as_ref().is_ok_and(|made| made.status.success()), "it takes the `locales` package: {made:?}");
     }
 
     /// Ends it without a checkpoint, as a crash would, and starts it again once `noticed` holds.

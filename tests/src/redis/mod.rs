@@ -153,3 +153,14 @@ fn the_examples_run() {
     }
     assert_eq!(yard.parquet("samples/").iter().map(|batch| batch.num_rows()).sum::<usize>(), 1000);
 }
+
+#[test]
+fn the_plugin_conforms_on_a_real_server() {
+    let redis = Redis::shared();
+    redis.fill("trial", 0..500);
+    let trials = json!({
+        "redis-stream-source": {"options": {"url": redis.url, "stream": "trial", "stopAtEnd": true}},
+        "redis-emitter": {"options": {"url": redis.url, "stream": "trial-output"}},
+    });
+    assert_eq!(crate::authoring::conforms(&Yard::new(), "redis", &trials), [""; 0]);
+}

@@ -203,3 +203,26 @@ fn an_empty_stream_has_the_columns_of_its_schema() {
     yard.run(&spec).expect(0);
     assert_eq!(yard.read("out.csv"), "id\n");
 }
+
+#[test]
+fn committed_entries_that_are_pending_again_stop_the_run_until_its_advice_is_followed() {
+    let redis = Redis::shared();
+    for (stream, pending) in [("restored-all", 10), ("restored-some", 4)] {
+        let (yard, spec) = (Yard::new(), checkpointed(in_group(&redis, stream, json!({})), 1000));
+        redis.fill(stream, 0..10);
+        yard.run(&spec).expect(0);
+        redis.fill(stream, 10..12);
+        yard.run(&spec).expect(0);
+        // As in a snapshot from the middle of the first run.
+        redis.run(&format!("XGROUP SETID {stream} g 0"));
+        redis.run(&format!("XREADGROUP GROUP g pipeyard COUNT {pending} STREAMS {stream} >"));
+        if pending == 10 {
+            redis.run(&format!("XREADGROUP GROUP g pipeyard STREAMS {stream} >"));
+        }
+        redis.fill(stream, 12..15);
+        let said = yard.run(&spec).expect(1).says(&["XACK"]).stderr;
+        said.split('`').filter(|part| part.starts_with('X')).for_each(|command| redis.run(command));
+        yard.run(&spec).expect(0);
+        assert_eq!((ids(&yard), redis.pending(stream)), (Vec::from_iter(0..15), 0));
+    }
+}

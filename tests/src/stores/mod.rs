@@ -9,6 +9,7 @@ mod proxy;
 pub mod servers;
 mod suite;
 
+use place::{Kind, Place};
 use serde_json::{Value, json};
 
 /// Runs tests that take a kind of place, each against all the kinds given.
@@ -56,4 +57,14 @@ fn sorted(mut ids: Vec<usize>) -> Vec<usize> {
 
 fn up_to(count: usize) -> Vec<usize> {
     (0..count).collect()
+}
+
+#[test]
+fn the_cloud_stores_conform_on_real_servers() {
+    for (kind, store) in [(Kind::S3, "s3-store"), (Kind::Gcs, "gcs-store"), (Kind::Azure, "azure-store")] {
+        let place = Place::new(kind);
+        let trials = json!({store: {"options": {}, "folder": place.url("trial/")}});
+        let untried = crate::authoring::conforms(&place.yard, "object_store", &trials);
+        assert!(untried.len() == 2 && !untried.contains(&store.into()), "{untried:?}");
+    }
 }

@@ -38,6 +38,8 @@ pub struct Committed {
     pub offset: i64,
     /// Another Pipeyard process committed it, and so has delivered all before it.
     pub by_peer: bool,
+    /// Some Pipeyard process committed it, perhaps this one.
+    pub by_pipeyard: bool,
 }
 
 impl Group {
@@ -156,8 +158,9 @@ fn committed(
         for element in list.elements() {
             element.error()?;
             if let Offset::Offset(offset) = element.offset() {
-                let by_peer = element.metadata().starts_with(MARK_PREFIX) && element.metadata() != own_mark;
-                offsets.insert(Partition::of(&element), Committed { offset, by_peer });
+                let by_pipeyard = element.metadata().starts_with(MARK_PREFIX);
+                let by_peer = by_pipeyard && element.metadata() != own_mark;
+                offsets.insert(Partition::of(&element), Committed { offset, by_peer, by_pipeyard });
             }
         }
         Ok(())

@@ -4,6 +4,7 @@ mod fetcher;
 mod group;
 mod haul;
 mod iterator;
+mod kept;
 mod options;
 mod reader;
 mod rows;

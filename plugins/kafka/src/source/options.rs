@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::kept::group_name;
 use crate::options::{Cluster, ValueFormat, check_topic};
 
 /// Reads the committed messages of Kafka topics, each partition in order.
@@ -165,7 +166,7 @@ impl Subscription {
             endless: !self.stop_at_end,
             resume: Resume::Exact,
             shards: true,
-            group: self.joined_group(facts).map(|group| format!("kafka:{group}")),
+            group: self.joined_group(facts).map(|group| group_name(group)),
             waits: true,
             ..SourcePlan::default()
         }

@@ -9,6 +9,7 @@ use super::{
     fetcher::Fetcher,
     group::Group,
     haul::{Gathering, Haul},
+    kept::Kept,
     options::{StartFrom, Subscription},
 };
 use crate::{
@@ -49,6 +50,10 @@ pub struct Reader {
     uncommitted: Offsets,
     /// An emitter commits the positions with the records.
     kept_by_emitter: bool,
+    /// Set if that emitter keeps them in its own database.
+    kept: Option<Kept>,
+    /// No saved state says where to go on.
+    began_afresh: bool,
     /// Set if that emitter commits them to this very group.
     carried_as: Option<Member>,
     uncheckpointed: usize,
@@ -92,11 +97,13 @@ impl Reader {
             ends: Offsets::new(),
             // A partition that a resumed run does not know is new, and all its messages are.
             start_from: if saved.is_empty() { options.start_from } else { StartFrom::Earliest },
+            began_afresh: saved.is_empty(),
             handed: saved.clone(),
             moved: Offsets::new(),
             delivered: saved,
             uncommitted: Offsets::new(),
             kept_by_emitter: false,
+            kept: None,
             carried_as: None,
             uncheckpointed: 0,
             wants_checkpoint: false,
@@ -211,6 +218,9 @@ impl Reader {
         }
         for (partition, position) in std::mem::take(&mut self.moved) {
             changes.set(partition.key(), &position)?;
+            if let Some(kept) = &self.kept {
+                changes.set(kept.key(&partition), &position)?;
+            }
             offsets += self.handed.insert(partition, position).map_or(0, |before| (position - before).max(0) as u64);
         }
         self.uncheckpointed += gathering.count();
@@ -291,13 +301,20 @@ impl Reader {
             }
         }
         let claimed = if self.is_member() { self.claim(partitions)? } else { Offsets::new() };
-        for (partition, low) in self.fetcher.offsets(partitions, Offset::Beginning)? {
+        let (oldest, mut unmarked) = (self.fetcher.offsets(partitions, Offset::Beginning)?, Offsets::new());
+        if let (Some(kept), Some(group), true) = (&self.kept, &self.group, self.began_afresh) {
+            kept.refuse_reset(&group.name, &claimed, &committed, &oldest)?;
+        }
+        for (partition, low) in oldest {
             let (own, group) = (self.handed.get(&partition).copied(), committed.get(&partition));
             let by_peer = group.filter(|group| group.by_peer && self.is_member()).map(|group| group.offset);
             let known = claimed.get(&partition).copied().or(own.max(by_peer)).or(group.map(|group| group.offset));
             let end = self.ends.get(&partition).copied();
             let position = known.or(end.filter(|_| self.start_from == StartFrom::Latest)).unwrap_or(low);
             self.fetcher.start(&partition, position, end.unwrap_or(low), self.options.stop_at_end)?;
+            if self.kept.is_some() && group.is_none_or(|group| !group.by_pipeyard) {
+                unmarked.insert(partition.clone(), position);
+            }
             if known.is_none() {
                 // Unless `latest` is pinned down soon, a restart would skip what has come meanwhile.
                 self.wants_checkpoint |= self.start_from == StartFrom::Latest && !self.options.stop_at_end;
@@ -318,24 +335,32 @@ impl Reader {
                  of the input: run one process, or give each pipeline its own `groupId`",
             ));
         }
+        if let Some(group) = self.group.as_ref().filter(|_| !unmarked.is_empty())
+            && !group.commit(&unmarked)?
+        {
+            return Err(Error::transient(format!("the group `{}` did not take its first offsets", group.name)));
+        }
         Ok(true)
     }
 
     /// Fences the partitions' earlier owners at the emitter, and gives the offsets that it has committed itself.
     fn claim(&mut self, partitions: &[Partition]) -> Result<Offsets> {
-        let keys: Vec<String> = partitions.iter().map(Partition::key).collect();
-        let (Some(group), Some(kept)) = (&self.group, self.host.claim_positions(&keys)?) else {
+        let kept = Kept { cluster: self.fetcher.consumer.cluster_id()? };
+        let keys: Vec<String> = partitions.iter().map(|partition| kept.key(partition)).collect();
+        let (Some(group), Some(answer)) = (&self.group, self.host.claim_positions(&keys)?) else {
             return Ok(Offsets::new());
         };
-        match kept.get::<String>(CLUSTER_KEY)? {
-            Some(cluster) if cluster == self.fetcher.consumer.cluster_id()? => self.carried_as = Some(group.member()?),
+        let offsets = kept.offsets(&answer, partitions)?;
+        match answer.get::<String>(CLUSTER_KEY)? {
+            Some(cluster) if cluster == kept.cluster => self.carried_as = Some(group.member()?),
             Some(_) if !self.kept_by_emitter => log::warn!(
                 "the emitter writes to another Kafka cluster, so it is exactly-once only while the group has one member"
             ),
-            _ => {}
+            Some(_) => {}
+            None => self.kept = Some(kept),
         }
         self.kept_by_emitter = true;
-        saved_offsets(&kept)
+        Ok(offsets)
     }
 
     pub fn acknowledge(&mut self, delivered: &Changes) -> Result<()> {

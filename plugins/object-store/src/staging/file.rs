@@ -101,6 +101,14 @@ impl StagedFile {
         Ok((self.next_part - 1, bytes))
     }
 
+    /// For when nothing is in flight. A part's failure goes to whichever thread waits next, perhaps another file's.
+    pub fn require_every_part(&self, url: &str) -> Result<()> {
+        if self.token.parts.len() == self.next_part {
+            return Ok(());
+        }
+        Err(Error::new(format!("a part of {url} could not be uploaded, so it cannot be published")))
+    }
+
     pub fn note_saved(&mut self) {
         self.promised = [self.promised[1].clone(), self.token.segments.clone()];
         self.saved_with_upload = Some(self.token.upload.is_some());
@@ -136,6 +144,19 @@ mod tests {
         assert!(sizes().is_sorted() && sizes().all(|size| (5 << 20..=4_000 << 20).contains(&size)));
         assert!((4_000 << 30..5 << 40).contains(&sizes().sum::<u64>()));
         assert!(sizes().filter(|size| *size <= 32 << 20).sum::<u64>() > 100 << 30);
+    }
+
+    #[test]
+    fn a_file_is_whole_only_with_every_part_that_was_cut() {
+        let (mut file, mut spool) = (StagedFile::new(), Spool::default());
+        for _ in 0..2 {
+            file.add(b"bytes", &mut spool);
+            file.cut_part(&mut spool).unwrap();
+        }
+        file.token.parts.push("one".into());
+        assert!(file.require_every_part("s3://b/k").unwrap_err().to_string().contains("s3://b/k"));
+        file.token.parts.push("two".into());
+        assert!(file.require_every_part("s3://b/k").is_ok());
     }
 
     #[test]

@@ -202,7 +202,9 @@ impl Stage {
             self.unsaved.insert(url.into());
             self.write_journal()?;
             self.settle()?;
-            file_at(&mut self.files, url)?.note_saved();
+            let file = file_at(&mut self.files, url)?;
+            file.require_every_part(url)?;
+            file.note_saved();
             if self.journal.has_grown() {
                 self.clean(Litter::default())?;
             }

@@ -42,6 +42,7 @@ impl Stage {
     fn start_publishing(&mut self, url: &str, replace: bool) -> Result<Request<()>> {
         self.settle()?;
         let file = file_at(&mut self.files, url)?;
+        file.require_every_part(url)?;
         if !file.token.complete || file.token.tail_start + file.tail.len() != file.token.length {
             return Err(Error::new(format!("{url} is not staged whole, so it cannot be published")));
         }

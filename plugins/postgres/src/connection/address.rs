@@ -37,7 +37,7 @@ impl Address {
         if !crate::SCHEMES.iter().any(|scheme| options.url.starts_with(&format!("{scheme}://"))) {
             return Err(wrong("its scheme must be `postgresql` or `postgres`".into()));
         }
-        let mut url = options.url.clone();
+        let mut url = with_one_at_sign(&options.url);
         let tls = Tls::take_from(|name| take_parameter(&mut url, name)).map_err(wrong)?;
         let mut config: Config = url.parse().map_err(|error| wrong(Error::from(error).to_string()))?;
         if config.get_hosts().is_empty() {
@@ -82,11 +82,30 @@ impl Address {
     }
 }
 
+/// The place of the authority's last `@`. A password may hold a plain `@` or `?`, and a query a plain `@`.
+fn end_of_credentials(url: &str) -> Option<usize> {
+    let start = url.find("://")? + "://".len();
+    let authority = url[start..].split('/').next()?;
+    let starts_query = |&place: &usize| {
+        let (before, after) = authority.split_at(place);
+        let host = before.rsplit(['@', ',']).next().unwrap_or_default();
+        let has_valid_port = host.rsplit_once(':').is_none_or(|(_, port)| port.parse::<u16>().is_ok());
+        (has_valid_port || host.ends_with(']')) && after.split('@').next().is_some_and(|pair| pair.contains('='))
+    };
+    let end = authority.match_indices('?').map(|(place, _)| place).find(starts_query).unwrap_or(authority.len());
+    Some(start + authority[..end].rfind('@')?)
+}
+
+/// The driver takes the first `@` anywhere for the end of the credentials.
+fn with_one_at_sign(url: &str) -> String {
+    let encoded = |part: &str| part.replace('@', "%40");
+    end_of_credentials(url)
+        .map_or_else(|| encoded(url), |at| format!("{}@{}", encoded(&url[..at]), encoded(&url[at + 1..])))
+}
+
 /// Removes a parameter from a URL's query, and gives its value.
 pub fn take_parameter(url: &mut String, name: &str) -> Option<String> {
-    // A password may hold a plain `?`.
-    let host = url.find("://")? + "://".len();
-    let host = host + url[host..].split('/').next()?.rfind('@').unwrap_or(0);
+    let host = end_of_credentials(url).unwrap_or(0);
     let (base, query) = url.split_at(host + url[host..].find('?')?);
     let (taken, kept): (Vec<&str>, Vec<&str>) =
         query[1..].split('&').partition(|pair| pair.split_once('=').is_some_and(|(key, _)| key == name));
@@ -116,6 +135,25 @@ mod tests {
     fn the_location_has_no_secret() {
         let address = address("postgres://ann:hunter2@a,b:6000/shop?sslmode=verify-full").unwrap();
         assert_eq!(address.location(), "postgresql://a:5432,b:6000/shop");
+    }
+
+    #[test]
+    fn only_the_last_at_sign_of_the_authority_ends_the_credentials() {
+        for (url, user, password, location) in [
+            ("postgres://u:p@ssword@db/shop", "u", "p@ssword", "db:5432/shop"),
+            ("postgres://me@srv:p@s?s@db/shop", "me@srv", "p@s?s", "db:5432/shop"),
+            ("postgres://u:a?b=c@db/my@shop", "u", "a?b=c", "db:5432/my@shop"),
+            ("postgres://db/shop?user=me@srv&password=p@ss", "me@srv", "p@ss", "db:5432/shop"),
+            ("postgres://db:6000?user=me@srv&password=p&dbname=shop", "me@srv", "p", "db:6000/shop"),
+            ("postgres://u:p@db?application_name=a@b&sslmode=disable", "u", "p", "db:5432/u"),
+        ] {
+            let address = address(url).unwrap();
+            assert_eq!(
+                (address.config.get_user(), address.config.get_password()),
+                (Some(user), Some(password.as_bytes()))
+            );
+            assert_eq!(address.location(), format!("postgresql://{location}"));
+        }
     }
 
     #[test]

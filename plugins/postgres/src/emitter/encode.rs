@@ -38,6 +38,13 @@ pub struct Rows {
     pub ends: Vec<(usize, usize)>,
 }
 
+impl Rows {
+    /// Whether they lack a column that could be written.
+    pub fn is_partial(&self) -> bool {
+        self.columns.len() < self.table.columns.iter().filter(|column| !column.generated).count()
+    }
+}
+
 impl Encode for Encoder {
     type Block = Vec<Piece>;
 

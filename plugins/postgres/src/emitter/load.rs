@@ -11,7 +11,7 @@ use pipeyard_codec::scalar::excerpt;
 use pipeyard_plugin::{Reject, Result};
 use tokio_postgres::{Client, Statement, error::DbError};
 
-use super::{encode::Rows, table::Column};
+use super::{encode::Rows, money, table::Column, values::Wire};
 use crate::{
     binary::{HEADER, TRAILER},
     connection::{Session, explain, failure},
@@ -26,58 +26,57 @@ const ROW_NUMBER: &str = "\"pipeyard row\"";
 /// The statements that take rows of some columns to the table.
 pub struct Route {
     columns: Vec<(Column, Option<&'static str>)>,
+    is_partial: bool,
     copy: Statement,
-    /// Gives the name and value of a cell that the column's length or precision would change.
+    /// Gives the name and value of a cell that the column's length or precision would change, and how.
     check: Option<Statement>,
     insert: Option<Statement>,
 }
 
 impl Route {
     pub async fn new(session: &Session, table: &TableName, rows: &Rows, key: &[String]) -> Result<Self> {
-        let columns = rows.columns.clone();
+        let (columns, is_partial) = (rows.columns.clone(), rows.is_partial());
         let names = quoted_list(rows.columns.iter().map(|(column, _)| &column.name));
         let copy_to = |table: &dyn ToString| format!("copy {} ({names}) from stdin (format binary)", table.to_string());
         if key.is_empty() && !rows.table.needs_insert && rows.columns.iter().all(|(_, sent_as)| sent_as.is_none()) {
-            return Ok(Self { columns, copy: session.prepare(&copy_to(table)).await?, check: None, insert: None });
+            return Ok(Self {
+                columns,
+                is_partial,
+                copy: session.prepare(&copy_to(table)).await?,
+                check: None,
+                insert: None,
+            });
         }
-        let (mut definitions, mut values, mut checks, mut updates) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut definitions, mut values, mut checks) = (Vec::new(), Vec::new(), Vec::new());
         for (column, sent_as) in &rows.columns {
             let name = quoted(&column.name);
             definitions.push(format!("{name} {}", sent_as.unwrap_or(&column.declared)));
-            let value = if sent_as.is_some() { format!("{name}::{}", column.unbounded) } else { name.clone() };
-            if let (Some(_), Some(bounded)) = (sent_as, &column.bounded) {
+            let (value, change) = conversion(column, *sent_as);
+            if let Some(Change { condition, verb }) = change {
                 let about = literal(&format!("column `{}` of type {}", column.name, column.declared));
-                checks.push(format!("select {about}, {name}::text from {STAGE} where {value} <> {value}::{bounded}"));
+                checks.push(format!("select {about}, {name}::text, '{verb}' from {STAGE} where {condition}"));
             }
             values.push(format!("{value} as {name}"));
-            if !key.contains(&column.name) {
-                updates.push(format!("{name} = excluded.{name}"));
-            }
         }
         let number = format!("{ROW_NUMBER} int8 generated always as identity (cache 1000)");
         let definitions = definitions.join(", ");
         session.run(&format!("drop table if exists {STAGE}; create table {STAGE} ({number}, {definitions})")).await?;
 
         let parsed = format!("(select {ROW_NUMBER}, {} from {STAGE}) parsed", values.join(", "));
-        let (keys, into) = (quoted_list(key), format!("insert into {table} ({names}) overriding system value"));
-        let action = if updates.is_empty() { "nothing".into() } else { format!("update set {}", updates.join(", ")) };
         let insert = match key.is_empty() {
-            true => format!("{into} select {names} from {parsed}"),
-            false => format!(
-                "{into} select distinct on ({keys}) {names} from {parsed} order by {keys}, {ROW_NUMBER} desc
-                 on conflict ({keys}) do {action}"
-            ),
+            true => format!("insert into {table} ({names}) overriding system value select {names} from {parsed}"),
+            false => upsert(table, rows, key, &parsed),
         };
         let check = match checks.is_empty() {
             true => None,
             false => Some(session.prepare(&format!("{} limit 1", joined(checks, " union all "))).await?),
         };
         let (copy, insert) = (session.prepare(&copy_to(&STAGE)).await?, Some(session.prepare(&insert).await?));
-        Ok(Self { columns, copy, check, insert })
+        Ok(Self { columns, is_partial, copy, check, insert })
     }
 
     pub fn serves(&self, rows: &Rows) -> bool {
-        self.columns == rows.columns
+        self.columns == rows.columns && self.is_partial == rows.is_partial()
     }
 
     /// Writes all these rows, or none and says why.
@@ -106,14 +105,72 @@ impl Route {
         if let Some(check) = &self.check
             && let Some(row) = client.query_opt(check, &[]).await?
         {
-            let (column, value): (&str, &str) = (row.try_get(0)?, row.try_get(1)?);
-            return Ok(Some(format!("{column} cannot take {}, which would be changed", excerpt(value.as_bytes()))));
+            let (column, value, verb): (&str, &str, &str) = (row.try_get(0)?, row.try_get(1)?, row.try_get(2)?);
+            return Ok(Some(format!("{column} cannot take {}, which would be {verb}", excerpt(value.as_bytes()))));
         }
         if let Some(insert) = &self.insert {
             client.execute(insert, &[]).await?;
         }
         Ok(None)
     }
+}
+
+/// When the server would not keep a value as it was sent, and what it would do to it.
+struct Change {
+    condition: String,
+    verb: &'static str,
+}
+
+/// The SQL for a staged column's value.
+fn conversion(column: &Column, sent_as: Option<&str>) -> (String, Option<Change>) {
+    let name = quoted(&column.name);
+    let Some(sent_as) = sent_as else { return (name, None) };
+    if column.wire == Wire::Money {
+        let (value, condition) = money::conversion(&name, sent_as, column.item.is_some());
+        return (value, Some(Change { condition, verb: "rounded or misread" }));
+    }
+    let value = format!("{name}::{}", column.unbounded);
+    let condition = column.bounded.as_ref().map(|bounded| format!("{value} <> {value}::{bounded}"));
+    (value, condition.map(|condition| Change { condition, verb: "changed" }))
+}
+
+fn upsert(table: &TableName, rows: &Rows, key: &[String], parsed: &str) -> String {
+    let columns = || rows.columns.iter().map(|(column, _)| &column.name);
+    let (names, keys) = (quoted_list(columns()), quoted_list(key));
+    let assignments = |from: &str| {
+        let others = columns().filter(|name| !key.contains(name));
+        joined(others.map(|name| format!("{0} = {from}.{0}", quoted(name))), ", ")
+    };
+    let updates = assignments("excluded");
+    let action = if updates.is_empty() { "nothing".into() } else { format!("update set {updates}") };
+    let insert = |rows: &str| {
+        format!("insert into {table} ({names}) overriding system value {rows} on conflict ({keys}) do {action}")
+    };
+    let latest =
+        |list: &str| format!("select distinct on ({keys}) {list} from {parsed} order by {keys}, {ROW_NUMBER} desc");
+    if !rows.is_partial() {
+        return insert(&latest(&names));
+    }
+    // The server checks a row to be inserted, with defaults for what it lacks, before it looks for a conflict. So rows
+    // that exist must not get that far.
+    let same_key = joined(key.iter().map(|name| format!("t.{0} = l.{0}", quoted(name))), " and ");
+    let (latest, matched) = (latest("*"), "\"pipeyard match\"");
+    if updates.is_empty() {
+        return insert(&format!(
+            "select {names} from ({latest}) l where not exists (select from {table} t where {same_key})"
+        ));
+    }
+    // A full join is never a nested loop, however few rows the planner expects.
+    let rest = insert(&format!(
+        "select {names} from pipeyard_latest full join pipeyard_updated on {ROW_NUMBER} = {matched}
+         where {matched} is null"
+    ));
+    format!(
+        "with pipeyard_latest as ({latest}), pipeyard_updated ({matched}) as (
+             update {table} t set {} from pipeyard_latest l where {same_key} returning l.{ROW_NUMBER})
+         {rest}",
+        assignments("l")
+    )
 }
 
 /// The cause, if the fault lies in a row rather than in the table or the session.

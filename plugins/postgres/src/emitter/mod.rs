@@ -5,6 +5,7 @@ mod encode;
 mod group;
 mod ledger;
 mod load;
+mod money;
 mod numeric;
 mod replace;
 mod table;

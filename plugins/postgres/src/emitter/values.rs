@@ -66,6 +66,8 @@ pub enum Wire {
     Interval,
     /// The same, with the most decimals that the server would not round.
     Parsed(Option<usize>),
+    /// As text too. Only the server knows how many decimals its currency has.
+    Money,
 }
 
 impl Wire {
@@ -93,13 +95,13 @@ impl Wire {
             Type::TIMESTAMP | Type::TIMESTAMPTZ => Self::Timestamp { step: step(), zoned: kind == Type::TIMESTAMPTZ },
             Type::INTERVAL => Self::Interval,
             Type::TIMETZ | Type::TS_RANGE | Type::TSTZ_RANGE => Self::Parsed(Some(MICROSECOND_DIGITS)),
-            Type::MONEY => Self::Parsed(Some(2)),
+            Type::MONEY => Self::Money,
             _ => Self::Parsed(None),
         }
     }
 
     pub fn is_parsed(self) -> bool {
-        matches!(self, Self::Interval | Self::Parsed(_))
+        matches!(self, Self::Interval | Self::Parsed(_) | Self::Money)
     }
 
     /// Values of any other kind must be printed first.
@@ -220,7 +222,7 @@ impl Wire {
                 return Self::Parsed(Some(MICROSECOND_DIGITS)).parse(&temporal::signed_parts(text), out);
             }
             (Self::Parsed(Some(most)), _) if most_decimals(text) > most => return Err(ROUNDED),
-            (Self::Parsed(_), _) => Value::Bytes(without_nul(text)?),
+            (Self::Parsed(_) | Self::Money, _) => Value::Bytes(without_nul(text)?),
         };
         match value {
             Value::Bytes(_) => Self::Bytes.put(value, out),

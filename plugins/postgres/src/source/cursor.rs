@@ -16,7 +16,7 @@ use super::{
     layout::Layout,
     relation::{Input, Relation, View},
     stream::{RowStream, Rows, Sender, send},
-    tracker::{MOST_REMEMBERED, Tracker},
+    tracker::{BUCKETS, MOST_REMEMBERED, Tracker},
 };
 use crate::{
     connection::{Address, Session},
@@ -58,6 +58,8 @@ pub struct Follower {
     /// The table, if a transaction must have begun to write before it can hold a cursor value. One that will stamp a
     /// row with `now()` need not have.
     written: Option<String>,
+    /// The order is that of a key which is not serial.
+    may_not_rise: bool,
     late_commits: LateCommits,
     poll_interval: Option<Duration>,
     tracker: Tracker,
@@ -100,13 +102,17 @@ impl Follower {
                  read from the primary, or set `lateCommits` to `ignore`",
             ));
         }
-        let tracker = Tracker::restore(state, &order, !key.is_empty())?;
+        let mut tracker = Tracker::restore(state, &order, !key.is_empty(), may_not_rise)?;
         let may_have_missed = may_not_rise || (is_standby && !finds_new_rows);
         if may_have_missed && tracker.position.caught_up && !tracker.position.values.is_empty() {
             let view = relation.view(&session).await?;
-            let passed = compare(&view.aliases(&order)?, "<=", &tracker.position.values);
-            let count = format!("select count(*) from {} where {} and {passed}", view.from(), view.share()?);
-            if session.row(&count, &[]).await?.try_get::<_, i64>(0)? > tracker.position.rows {
+            let columns = view.aliases(&order)?;
+            let (bucket, passed) = (bucket(&columns, may_not_rise), compare(&columns, "<=", &tracker.position.values));
+            let (from, share) = (view.from(), view.share()?);
+            let count = format!("select {bucket}, count(*) from {from} where {share} and {passed} group by 1");
+            let rows = session.rows(&count, &[]).await?;
+            let counts = rows.iter().map(|row| Ok((row.try_get(0)?, row.try_get(1)?))).collect::<Result<Vec<_>>>()?;
+            if !tracker.recount(&counts) {
                 return Err(lacks_cursor("has new rows whose keys are below the saved position"));
             }
         }
@@ -119,6 +125,7 @@ impl Follower {
             late_commits: options.late_commits,
             poll_interval: options.poll_interval_ms.map(Duration::from_millis),
             announced: None,
+            may_not_rise,
             session,
             address,
             relation,
@@ -237,7 +244,8 @@ impl Follower {
             view.select(&[settled, group].into_iter().chain(texts).collect::<Vec<_>>())
         };
         // Values may be equal and yet differ as text.
-        let group = if keyed { "null".into() } else { format!("dense_rank() over (order by {order})") };
+        let group =
+            if keyed { bucket(&columns, self.may_not_rise) } else { format!("dense_rank() over (order by {order})") };
         let (ordered, layout) = select(settled, group)?;
         let onward = match &self.tracker.position.values[..] {
             [] => "true".into(),
@@ -251,6 +259,14 @@ impl Follower {
             selects.push(format!("{} and ({absent})", select("false".into(), "null".into())?.0));
         }
         Ok((selects, layout))
+    }
+}
+
+/// A row's place in the tally. The seed differs from that of a shard's hash.
+fn bucket(key: &[String], tallied: bool) -> String {
+    match tallied {
+        true => format!("(hashtextextended(row({})::text, 1) & {})::int4", key.join(", "), BUCKETS - 1),
+        false => "null::int4".into(),
     }
 }
 

@@ -1,7 +1,7 @@
 //! The saved position of a cursor, and the rows beyond it that were delivered already.
 //!
 //! Each row starts with these cells: whether the position may move up to it; without a key, a number that rows with
-//! equal cursors share; and the text of each column of the order.
+//! equal cursors share, and with one its bucket in the tally, if any; and the text of each column of the order.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -16,7 +16,10 @@ use super::{decode::malformed, layout::Layout, stream::Rows};
 use crate::binary::cell;
 
 pub const MOST_REMEMBERED: usize = 1_000_000;
+/// A power of two.
+pub const BUCKETS: usize = 4096;
 const POSITION_KEY: &str = "position";
+const TALLY_KEY: &str = "tally";
 const SEEN_PREFIX: &str = "seen/";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -35,6 +38,10 @@ pub struct Position {
 #[derive(Default)]
 pub struct Tracker {
     pub position: Position,
+    /// For a key that may not rise: how many rows up to the position have each hash. Deletes can only lower a count.
+    tally: Vec<u32>,
+    /// The state lacks the last recount.
+    recounted: bool,
     /// What earlier passes delivered beyond the position. Entries that it has since passed match no row again.
     seen: HashSet<u128>,
     /// The keys under which the state holds `seen`.
@@ -61,7 +68,7 @@ impl Pass {
 }
 
 impl Tracker {
-    pub fn restore(state: &State, order: &[String], keyed: bool) -> Result<Self> {
+    pub fn restore(state: &State, order: &[String], keyed: bool, tallied: bool) -> Result<Self> {
         let at_top = || Position { columns: order.to_vec(), keyed, ..Position::default() };
         let mut tracker = Self { position: state.get(POSITION_KEY)?.unwrap_or_else(at_top), ..Self::default() };
         if tracker.position.columns != order || tracker.position.keyed != keyed {
@@ -71,12 +78,43 @@ impl Tracker {
                 tracker.position.columns.join("`, `")
             )));
         }
+        if tallied && tracker.position.values.is_empty() {
+            tracker.tally = vec![0; BUCKETS];
+        } else if let Some(saved) = state.0.get(TALLY_KEY).filter(|_| tallied) {
+            tracker.tally = saved.0.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
+        }
         for (number, bytes) in state.bytes_under(SEEN_PREFIX) {
             tracker.seen.extend(bytes.as_chunks().0.iter().copied().map(u128::from_le_bytes));
             tracker.seen_keys.push(format!("{SEEN_PREFIX}{number}"));
             tracker.next_key = tracker.next_key.max(number.parse::<u64>()? + 1);
         }
         Ok(tracker)
+    }
+
+    /// Takes the counts of the rows that are now up to the position, by bucket if they are tallied. Says whether none
+    /// has risen.
+    pub fn recount(&mut self, counts: &[(Option<i32>, i64)]) -> bool {
+        let mut tally = Vec::new();
+        for (bucket, count) in counts.iter().filter_map(|&(bucket, count)| Some((bucket?, count))) {
+            tally.resize(BUCKETS, 0);
+            tally[bucket as usize] = u32::try_from(count).unwrap_or(u32::MAX);
+        }
+        tally.resize(tally.len().max(self.tally.len()), 0);
+        let rows = counts.iter().map(|(_, count)| count).sum();
+        let holds = rows <= self.position.rows && tally.iter().zip(&self.tally).all(|(now, before)| now <= before);
+        self.recounted = rows != self.position.rows;
+        (self.position.rows, self.tally) = (rows, tally);
+        holds
+    }
+
+    fn save_position(&self, changes: &mut Changes) -> Result<()> {
+        match &self.tally[..] {
+            [] => changes.remove(TALLY_KEY),
+            tally => {
+                changes.set_bytes(TALLY_KEY, tally.iter().flat_map(|count| count.to_le_bytes()).collect::<Vec<_>>())
+            }
+        }
+        changes.set(POSITION_KEY, &self.position)
     }
 
     /// Drops the rows that were delivered before, and gives what the others change.
@@ -89,6 +127,10 @@ impl Tracker {
             let group = cell(data, &mut at).ok_or_else(malformed)?.unwrap_or_default();
             if settled {
                 self.position.rows += 1;
+                let bucket = group.try_into().ok().map(u32::from_be_bytes);
+                if let Some(count) = bucket.and_then(|bucket| self.tally.get_mut(bucket as usize)) {
+                    *count = count.saturating_add(1);
+                }
                 if keyed || group != self.pass.group {
                     last_settled = Some(at);
                     new.clear();
@@ -120,7 +162,7 @@ impl Tracker {
             self.pass.moved |= moved;
         }
         if moved || !new.is_empty() {
-            changes.set(POSITION_KEY, &self.position)?;
+            self.save_position(&mut changes)?;
         }
         let key = self.save(&new, &mut changes);
         self.pass.keys.extend(key);
@@ -172,8 +214,8 @@ impl Tracker {
     /// Only a whole pass shows which rows are still beyond the position.
     pub fn end_pass(&mut self) -> Result<Changes> {
         let mut changes = Changes::default();
-        if !std::mem::replace(&mut self.position.caught_up, true) {
-            changes.set(POSITION_KEY, &self.position)?;
+        if !std::mem::replace(&mut self.position.caught_up, true) || std::mem::take(&mut self.recounted) {
+            self.save_position(&mut changes)?;
         }
         if !self.pass.moved {
             self.abandon_pass();

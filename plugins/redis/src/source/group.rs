@@ -24,6 +24,7 @@ const IDS_PREFIX: &str = "delivered/";
 const NEWEST_KEY: &str = "newest";
 const IDS_A_COMMAND: usize = 1000;
 const COMMANDS_A_TRIP: usize = 32;
+const MOST_IDS_NAMED: usize = 50;
 
 #[derive(Clone, Copy)]
 enum Phase {
@@ -39,6 +40,8 @@ pub struct Group {
     reclaim_idle: Duration,
     phase: Phase,
     claimed_at: Instant,
+    /// All that the group gave this consumer up to here, other than by a claim, has been read.
+    newest: Id,
     /// The ids that are on their way to a commit, by their key in the state. Each list is sorted, as big-endian bytes.
     held: BTreeMap<String, Bytes>,
     /// Removes the keys of acknowledged ids from the state, along with the next chunk.
@@ -56,6 +59,7 @@ impl Group {
             reclaim_idle,
             phase: Phase::Pending { after: Id::default() },
             claimed_at: Instant::now(),
+            newest: Id::default(),
             held: BTreeMap::new(),
             cleanup: Changes::default(),
             has_passed_entries: false,
@@ -78,11 +82,12 @@ impl Group {
         let pending = info.field("pending").count().unwrap_or(0);
         let read = info.field("entries-read").count();
         self.has_passed_entries = delivered > Id::default() && read.is_none_or(|read| read > pending);
-        if let Some(newest) = start.state.get(NEWEST_KEY)?.filter(|_| start.facts.checkpointed) {
-            self.refuse_rewind(connection, delivered, newest)?;
-        }
         let saved = start.state.0.iter().map(|(key, ids)| (key.clone(), Some(ids.clone())));
         self.acknowledge(connection, &Changes(saved.collect()))?;
+        if let Some(newest) = start.state.get(NEWEST_KEY)?.filter(|_| start.facts.checkpointed) {
+            self.newest = newest;
+            self.refuse_rewind(connection, delivered, pending)?;
+        }
         Ok(info.field("lag").count().map(|lag| lag + pending))
     }
 
@@ -90,16 +95,34 @@ impl Group {
         groups.items().iter().find(|group| group.field("name").text() == self.name.as_bytes())
     }
 
-    /// A server that came back from an old snapshot would deliver committed entries as new.
-    fn refuse_rewind(&self, connection: &mut Connection, delivered: Id, newest: Id) -> Result<()> {
-        let Self { stream, name, .. } = self;
-        let range = ["XRANGE", stream, &format!("({delivered}"), &newest.to_string(), "COUNT", "1"];
-        if delivered >= newest || connection.call(&range)?.items().is_empty() {
+    /// A server that came back from an old snapshot would deliver committed entries again, as new or as pending.
+    fn refuse_rewind(&self, connection: &mut Connection, delivered: Id, pending: u64) -> Result<()> {
+        let Self { stream, name, consumer, newest, .. } = self;
+        let (last, mut remedies) = (newest.to_string(), Vec::new());
+        let range = ["XRANGE", stream, &format!("({delivered}"), &last, "COUNT", "1"];
+        if delivered < *newest && !connection.call(&range)?.items().is_empty() {
+            remedies.push(format!("`XGROUP SETID {stream} {name} {last}`"));
+        }
+        let listing = ["XPENDING", stream, name, "-", &last, &pending.max(1).to_string(), consumer];
+        let own = connection.call(&listing)?;
+        // One that was delivered more often may have been claimed after the checkpoint.
+        let once = own.items().iter().filter(|entry| entry.item(3).count() == Some(1));
+        let ids: Vec<_> = once.map(|entry| String::from_utf8_lossy(entry.item(0).text())).collect();
+        match ids.len() {
+            0 => {}
+            1..=MOST_IDS_NAMED => remedies.push(format!("`XACK {stream} {name} {}`", ids.join(" "))),
+            count => remedies.push(format!(
+                "`XACK {stream} {name}` with the {count} ids that `{}` lists as delivered once",
+                listing.join(" ")
+            )),
+        }
+        if remedies.is_empty() {
             return Ok(());
         }
         Err(Error::new(format!(
-            "the group `{name}` has gone back to {delivered}, but the checkpoint has passed {newest}, so entries would \
-             repeat. `XGROUP SETID {stream} {name} {newest}` moves the group on; `pipeyard checkpoint reset` reads them again"
+            "the group `{name}` has gone back behind the checkpoint, which has passed {last}, so entries would repeat. \
+             To move the group on, run {}; `pipeyard checkpoint reset` reads them again",
+            remedies.join(" and ")
         )))
     }
 
@@ -142,7 +165,17 @@ impl Group {
             Some(after) => self.phase = Phase::Pending { after },
             None => self.begin_claiming(connection)?,
         }
-        Ok(Batch { entries, ..Batch::default() })
+        let changes = self.pass(entries.last().map(|last| last.max(self.newest)))?;
+        Ok(Batch { entries, changes, ..Batch::default() })
+    }
+
+    fn pass(&mut self, last: Option<Id>) -> Result<Changes> {
+        let mut changes = Changes::default();
+        if let Some(last) = last {
+            self.newest = last;
+            changes.set(NEWEST_KEY, &self.newest)?;
+        }
+        Ok(changes)
     }
 
     fn begin_claiming(&mut self, connection: &mut Connection) -> Result<()> {
@@ -193,10 +226,7 @@ impl Group {
         connection.send_all(&[&self.read_command(count, waits, ">"), &["XINFO", "GROUPS", &self.stream]])?;
         let entries = Entries::of_stream(&mut connection.reader)?;
         let lag = self.among(&connection.reader.value()?).and_then(|group| group.field("lag").count());
-        let (mut changes, newest) = (Changes::default(), entries.last());
-        if let Some(newest) = &newest {
-            changes.set(NEWEST_KEY, newest)?;
-        }
+        let (changes, newest) = (self.pass(entries.last())?, entries.last());
         Ok(Batch { entries, changes, lag, reached: Some(newest.unwrap_or(Id(u128::MAX))) })
     }
 
