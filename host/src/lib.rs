@@ -11,8 +11,9 @@
 //! - `registry`: finds and loads plugins, and answers their calls to the host.
 //! - `state`: checkpoints and dead letters on disk.
 //! - `spec`: the JSON that users write.
-//! - `control`, `terminal`: signals and retries; logs and secrets.
+//! - `control`, `terminal`, `allocator`: signals and retries; logs and secrets; memory.
 
+mod allocator;
 mod authoring;
 mod cli;
 mod control;

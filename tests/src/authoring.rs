@@ -79,6 +79,8 @@ fn each_scaffold_is_one_small_safe_file_with_a_test() {
         assert!(code.lines().count() <= 60 && !code.contains("unsafe") && code.contains("#[test]"), "{code}");
         assert!(code.contains("export_plugin!(\"my-pipes\"") && !code.to_lowercase().contains("acme"), "{code}");
     }
+    yard.call(&["plugins", "new", "tar-store", "--kind", "store"]).expect(0);
+    assert!(yard.read("tar-store/src/lib.rs").contains(r#"NAME: &str = "tar-store";"#));
     yard.call(&["plugins", "new", "source/My_Pipes"]).expect(2).says(&["not empty"]);
 }
 

@@ -188,3 +188,14 @@ fn a_replay_after_a_reset_does_not_make_the_next_run_add_the_input_again() {
     yard.replay(&lenient(spec.clone()));
     yard.run(&lenient(spec)).expect(1).says(&["is there already"]);
 }
+
+#[test]
+fn a_limit_moves_no_position_past_what_it_dropped_and_refuses_a_replay() {
+    let yard = Yard::new();
+    let mut spec = pipeline(json!({"generator-source": {"count": 100}}), to_file("jsonl", "out.jsonl"));
+    spec["transforms"] = json!([{"sql-transform": {"query": "select id from input limit 3"}}]);
+    yard.run(&checkpointed(dead_lettered(spec), 1000)).expect(0);
+    yard.expect_ids("out.jsonl", 0..3);
+    assert!(yard.call(&["checkpoint", "show", "spec.json", "--json"]).stdout.contains(r#""positions": {}"#));
+    yard.call(&["dlq", "replay", "spec.json"]).expect(2).says(&["LIMIT"]);
+}

@@ -276,3 +276,14 @@ fn tikas_jvm_options_are_named_once_and_what_would_change_the_result_is_refused(
         "has no `ee`",
     ]);
 }
+
+#[test]
+fn a_replayed_document_gives_a_record_emitter_its_rows_once() {
+    let (yard, mut spec) = documents(&[("a", "DO fail"), ("b", "sound")]);
+    spec["emitters"]["e"] = to_file("jsonl", "rows/");
+    yard.run(&checkpointed(dead_lettered(spec), 1000)).expect(3);
+    yard.call(&["dlq", "replay", "spec.json"]).expect(3);
+    yard.write("in/a", "mended");
+    yard.call(&["dlq", "replay", "spec.json"]).expect(0);
+    assert_eq!(texts(&yard.jsonl("rows/"), "content"), ["sound", "mended"]);
+}

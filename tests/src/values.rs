@@ -111,3 +111,13 @@ fn the_excel_dialect_keeps_formulas_as_text() {
     let outcome = Yard::new().run(&pipeline(source, with(to_file("csv", "-"), json!({"dialect": "excel"}))));
     assert_eq!(outcome.expect(0).stdout.replace('"', ""), "\u{feff}a,b\r\n'=1+1,-2\r\n");
 }
+
+#[test]
+fn deep_objects_with_a_few_fixed_keys_are_structs() {
+    let (yard, mut record) = (Yard::new(), json!({"name": "leaf"}));
+    for size in 0..20 {
+        record = json!({"name": "node", "size": size, "child": record});
+    }
+    let said = yard.call(&["copy", yard.write("a.jsonl", record.to_string()), "b.jsonl", "--quiet"]).expect(0).stderr;
+    assert_eq!((said.as_str(), yard.jsonl("b.jsonl")), ("", vec![record]));
+}

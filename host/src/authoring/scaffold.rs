@@ -40,6 +40,9 @@ templates!(
 
 pub fn scaffold(folder: &Path, template: Template) -> Result<()> {
     let name = folder.file_name().unwrap_or_default().to_string_lossy().to_lowercase().replace(['_', ' ', '.'], "-");
+    // In `tar-store`, the kind is no part of what its component and scheme are named after.
+    let kind = template.to_possible_value().map(|kind| format!("-{}", kind.get_name())).unwrap_or_default();
+    let stem = name.strip_suffix(&kind).unwrap_or(&name);
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     if !is_plain || !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
         let message = "the folder names the plugin, so start it with a letter, and use only letters, digits and `-`";
@@ -52,7 +55,7 @@ pub fn scaffold(folder: &Path, template: Template) -> Result<()> {
         let written = fs::create_dir_all(path.parent().unwrap_or(folder)).and_then(|()| fs::write(&path, text));
         written.context(|| format!("cannot write {}", path.display()))
     };
-    write("src/lib.rs", &template.code().replace("acme", &name).replace("Acme", "Plugin"))?;
+    write("src/lib.rs", &template.code().replace("acme", stem).replace("Acme", "Plugin"))?;
     write("Cargo.toml", &manifest(&name))?;
     write(".gitignore", "/target\n")?;
     write("rustfmt.toml", include_str!("../../../rustfmt.toml"))?;

@@ -92,6 +92,7 @@ impl Command {
 
 #[derive(Args)]
 pub struct SpecArguments {
+    /// The pipeline's JSON file
     pub spec: PathBuf,
     /// Take only share I, from 0, of an input that N processes split among them
     #[arg(long, value_name = "I/N", value_parser = shard)]
@@ -167,6 +168,7 @@ pub enum PluginsCommand {
     List,
     /// Write a new plugin's crate; the folder's name is the plugin's
     New {
+        /// A folder that is missing or empty
         #[arg(value_name = "DIR")]
         folder: PathBuf,
         /// What kind of component it offers
@@ -175,6 +177,7 @@ pub enum PluginsCommand {
     },
     /// Run the conformance checks on a plugin's library
     Check {
+        /// The library, such as target/release/libpipeyard_plugin_acme.so
         file: PathBuf,
         /// JSON that lets components really read and write: {"NAME": {"options": {...}}}, and "folder" for a store
         #[arg(long, value_name = "FILE")]

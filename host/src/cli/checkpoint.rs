@@ -9,7 +9,7 @@ use super::plain_table;
 use crate::{
     pipeline::Pipeline,
     state::{CheckpointFile, Part, state_files},
-    terminal::{grouped, print, printable, redact},
+    terminal::{grouped, print, printable, redact, redact_json},
 };
 
 const SHOWN_POSITIONS: usize = 20;
@@ -34,7 +34,7 @@ pub fn show(pipeline: &Pipeline, json: bool) -> Result<()> {
         }
     }
     if json {
-        return print(redact(&format!("{:#}", json!({"records": records, "time": time, "positions": positions}))));
+        return print(format!("{:#}", redact_json(&json!({"records": records, "time": time, "positions": positions}))));
     }
     let Some(time) = time else { return print(format!("{} has no checkpoint yet", path.display())) };
     let mut rows = vec![["records".into(), grouped(records)], ["saved at".into(), time]];

@@ -47,5 +47,8 @@ fn for_people(StoredLetter { id, time, letter, .. }: StoredLetter) -> String {
 
 pub fn replay(pipeline: &Pipeline, running: &Running) -> Result<u8> {
     path(pipeline)?;
+    if pipeline.transforms.iter().any(|transform| transform.plan.limit.is_some()) {
+        return Err(Error::of(ErrorKind::Options, "a `LIMIT` could drop dead letters in a replay; take it out first"));
+    }
     run::run(pipeline, running, true)
 }

@@ -11,7 +11,7 @@ use crate::{
     pipeline::{Pipeline, Purpose},
     registry::{Entry, Registry, Services, scheme},
     spec::Retry,
-    terminal::{print, redact},
+    terminal::{print, redact_json},
 };
 
 pub fn copy(arguments: &Copy, registry: Arc<Registry>) -> Result<u8> {
@@ -26,7 +26,7 @@ pub fn copy(arguments: &Copy, registry: Arc<Registry>) -> Result<u8> {
     spec["emitters"] = json!({"out": component(found, &arguments.to, arguments.overwrite)?});
     let pipeline = Pipeline::implied(spec.clone(), registry, Purpose::Run(None))?;
     if arguments.print_spec {
-        return print(redact(&format!("{spec:#}"))).map(|()| DONE);
+        return print(format!("{:#}", redact_json(&spec))).map(|()| DONE);
     }
     run::run(&pipeline, &arguments.running, false)
 }

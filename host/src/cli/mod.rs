@@ -35,6 +35,7 @@ const BAD_USAGE: u8 = 2;
 const SOME_REJECTED: u8 = 3;
 
 pub fn main() -> ExitCode {
+    crate::allocator::keep_freed_memory();
     pipeyard_plugin::raw::install_panic_hook();
     let Arguments { command, plugins, log_format } = Arguments::parse();
     terminal::start_log(command.is_quiet());

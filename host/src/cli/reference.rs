@@ -58,6 +58,9 @@ pub fn help(entry: &Entry) -> Result<String> {
     let (description, manifest) = (entry.describe()?, &entry.plugin.manifest);
     let mut text = format!("{}, from the plugin {} {}\n\n", entry.info.name, manifest.name, manifest.version);
     text += &format!("{}\n", wrapped(&prose(&description.schema), ""));
+    if !entry.info.schemes.is_empty() {
+        text += &format!("URLs: {}://\n", entry.info.schemes.join("://, "));
+    }
     for Described { name, facts, paragraphs } in described(&description.schema) {
         text += &format!("\n{name} ({})\n", facts.replace('`', ""));
         paragraphs.iter().for_each(|paragraph| text += &format!("{}\n", wrapped(paragraph, "    ")));

@@ -47,6 +47,8 @@ pub struct Delivery<'a> {
 pub struct Pending {
     changes: BTreeMap<Part, Changes>,
     records: u64,
+    /// Of the last dead letters replayed. An emitter may refuse them only when a later parcel has come.
+    attempts: u32,
     /// The emitters that held records after the last commit.
     holders: Vec<usize>,
     /// The source's latest types.
@@ -65,6 +67,9 @@ impl Delivery<'_> {
             self.pending.types = Some(types.0.clone());
         }
         self.pending.widened |= parcel.widened;
+        if parcel.barrier.is_none() {
+            self.pending.attempts = parcel.attempts;
+        }
         self.metrics.update(|figures| {
             figures.surveying = self.pending.widened;
             figures.counts.progress += parcel.progress;
@@ -121,7 +126,8 @@ impl Delivery<'_> {
 
     fn reject(&mut self, rejects: Vec<(Stage, Reject)>, parcel: &Parcel) -> Result<()> {
         for (stage, mut reject) in rejects {
-            self.reports.note_refusal(&mut reject);
+            let refuser = self.pipeline.emitters.iter().find(|(id, _)| stage.emitter() == Some(id));
+            self.reports.note_refusal(&mut reject, refuser.is_some_and(|(_, emitter)| emitter.plan.documents));
             reject.position =
                 reject.position.or_else(|| parcel.position.as_ref().map(|start| format!("at or after {start}")));
             let (time, position) = (SystemTime::now(), reject.position.clone());
@@ -130,7 +136,7 @@ impl Delivery<'_> {
                 figures.note_reject(note, reject.count());
                 figures.counts.rejected - reject.count()
             });
-            let letters = self.policy.judge(stage, reject, earlier, parcel.attempts + 1)?;
+            let letters = self.policy.judge(stage, reject, earlier, self.pending.attempts + 1)?;
             if let Some(queue) = &mut self.queue {
                 queue.add(letters, Vec::new())?;
             }
@@ -155,7 +161,8 @@ impl Delivery<'_> {
         }
 
         // A status that a kill repeats is better than one that it loses.
-        self.reports.commit(&epoch)?;
+        let retries = self.reports.commit(&epoch)?;
+        self.change(Part::Documents, retries);
 
         // Without a checkpoint, records that an emitter still holds would not survive a kill.
         let durable = self.pipeline.facts.checkpointed;

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     pipeline::Pipeline,
-    spec::DocumentSpec,
+    spec::{DocumentSpec, Policy},
     state::{Part, Stage},
     workers::{Finished, Job, Pool},
 };
@@ -66,6 +66,8 @@ pub struct Documents {
     /// An endless run has no end at which to retry.
     retries_first: bool,
     replaying: bool,
+    /// By emitter: whether it gets what could be read of a failed document. A replay would add such rows again.
+    takes_failures: Vec<bool>,
 }
 
 impl Documents {
@@ -77,6 +79,7 @@ impl Documents {
         threads: usize,
         replaying: bool,
     ) -> Result<Self> {
+        let keeps_letters = pipeline.on_error.policy == Policy::DeadLetter;
         let prefix = if replaying { "replayed:" } else { "finished:" };
         let mut finished_earlier: HashMap<String, Vec<String>> = HashMap::new();
         for (key, tuple) in state.bytes_under(prefix) {
@@ -96,6 +99,11 @@ impl Documents {
             failed_earlier: if replaying { BTreeMap::new() } else { state.under(RETRY_PREFIX)? },
             retries_first: pipeline.facts.endless,
             replaying,
+            takes_failures: pipeline
+                .emitters
+                .iter()
+                .map(|(_, emitter)| emitter.plan.documents || !keeps_letters)
+                .collect(),
         })
     }
 
@@ -143,8 +151,11 @@ impl Documents {
     }
 
     fn take_result(&mut self, finished: Finished<Tag>, parcel: &mut Parcel, notes: &mut Changes) -> Result<()> {
-        let Finished { job: Job { mut tuple, tag }, status, error, took, batches } = finished;
+        let Finished { job: Job { mut tuple, tag }, status, error, took, mut batches } = finished;
         self.at_work -= 1;
+        if error.is_some() {
+            batches.retain(|(emitter, _)| self.takes_failures[*emitter]);
+        }
         if let Some(group) = tag.group.and_then(|number| self.groups.get_mut((number - self.first_group) as usize)) {
             group.unfinished -= 1;
             parcel.attempts = group.parcel.attempts;

@@ -88,7 +88,7 @@ impl Run<'_> {
 
         let mut outage: Option<(Instant, u32)> = None;
         loop {
-            let (began, checkpoints) = (Instant::now(), self.metrics.figures().checkpoints);
+            let (began, committed) = (Instant::now(), ledger.counts.read);
             let ending = attempt::attempt(self, &mut ledger);
             pipeline.services.position_keeper.lock().take();
             control.set_failed(false);
@@ -108,7 +108,7 @@ impl Run<'_> {
                 }
                 Err(error) if error.kind() == ErrorKind::Transient && self.can_go_back(&ledger) => {
                     let was_healthy = pipeline.facts.endless && began.elapsed() >= HEALTHY_AFTER;
-                    if was_healthy || self.metrics.figures().checkpoints > checkpoints {
+                    if was_healthy || ledger.counts.read > committed {
                         outage = None;
                     }
                     let (since, failures) = outage.get_or_insert((Instant::now(), 0));

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Duration};
 
 use pipeyard_plugin::{
-    Changes, EmitterStart, Epoch, Payload, Reject, Result,
+    Changes, Commit, EmitterStart, Epoch, Payload, Reject, Result,
     arrow_array::cast::AsArray,
     documents::{Outcome, Tuple},
     raw::EmitterHandle,
@@ -12,6 +12,7 @@ use pipeyard_plugin::{
 use crate::{pipeline::Pipeline, spec::Policy, terminal::redact, workers::Status};
 
 pub const RETRY_PREFIX: &str = "retry:";
+const MOST_WAITING: usize = 50_000;
 
 /// Which document a tuple is about, whatever its version.
 pub fn retry_key(tuple: &Tuple) -> String {
@@ -33,8 +34,12 @@ pub struct Reports {
     reporters: Vec<EmitterHandle>,
     /// A dead letter is retried by its replay instead.
     keeps_retries: bool,
-    /// Why an emitter refused a result, by the id of a tuple whose report is still on its way.
-    refusals: Option<HashMap<String, String>>,
+    /// By the id of a tuple whose report is still on its way: why an emitter refused its result, and whether that was
+    /// all of it. A record emitter may have taken its other rows, which a retry would repeat.
+    refusals: Option<HashMap<String, (String, bool)>>,
+    /// An emitter may refuse rows as late as when it prepares its transaction.
+    waits_for_checkpoint: bool,
+    waiting: Vec<Report>,
 }
 
 impl Reports {
@@ -48,27 +53,55 @@ impl Reports {
             reporters: documents.reporters.iter().map(open).collect::<Result<_>>()?,
             keeps_retries: pipeline.facts.checkpointed && pipeline.on_error.policy != Policy::DeadLetter,
             refusals: Some(HashMap::new()),
+            waits_for_checkpoint: pipeline
+                .emitters
+                .iter()
+                .any(|(_, emitter)| emitter.plan.commit == Commit::Transaction),
+            waiting: Vec::new(),
         })
     }
 
     /// Also names the reject's place by its document.
-    pub fn note_refusal(&mut self, reject: &mut Reject) {
+    pub fn note_refusal(&mut self, reject: &mut Reject, is_whole_result: bool) {
         let (Some(refusals), Payload::Rows(rows)) = (&mut self.refusals, &reject.payload) else { return };
         let ids = rows.column_by_name("id").and_then(|ids| ids.as_string_opt::<i32>());
         for id in ids.into_iter().flatten().flatten() {
             reject.position.get_or_insert_with(|| id.into());
-            refusals.insert(id.into(), reject.cause.clone());
+            refusals.insert(id.into(), (reject.cause.clone(), is_whole_result));
         }
     }
 
     /// Call it once the documents' results are written.
     pub fn report(&mut self, reports: Vec<Report>) -> Result<Changes> {
+        self.waiting.extend(reports);
+        if self.waits_for_checkpoint && self.waiting.len() < MOST_WAITING {
+            Ok(Changes::default())
+        } else {
+            self.send()
+        }
+    }
+
+    /// Call it once every emitter has prepared.
+    pub fn commit(&mut self, epoch: &Epoch) -> Result<Changes> {
+        let changes = self.send()?;
+        self.refusals.iter_mut().for_each(HashMap::clear);
+        for reporter in &self.reporters {
+            reporter.prepare(epoch)?;
+            reporter.commit()?;
+        }
+        Ok(changes)
+    }
+
+    fn send(&mut self) -> Result<Changes> {
         let (mut changes, mut outcomes) = (Changes::default(), Vec::new());
-        for Report { tuple, mut status, mut error, took, was_failed } in reports {
-            if let Some(cause) = self.refusals.as_mut().and_then(|refusals| refusals.remove(&tuple.id)) {
-                (status, error) = (Status::EmitException, Some(cause));
+        for Report { tuple, mut status, mut error, took, was_failed } in std::mem::take(&mut self.waiting) {
+            let mut retries = status.is_worth_retrying();
+            if let Some((cause, is_whole_result)) =
+                self.refusals.as_mut().and_then(|refusals| refusals.remove(&tuple.id))
+            {
+                (status, error, retries) = (Status::EmitException, Some(cause), is_whole_result);
             }
-            if self.keeps_retries && status.is_worth_retrying() {
+            if self.keeps_retries && retries {
                 changes.set(format!("{RETRY_PREFIX}{}", retry_key(&tuple)), &tuple)?;
             } else if was_failed {
                 changes.remove(format!("{RETRY_PREFIX}{}", retry_key(&tuple)));
@@ -83,9 +116,5 @@ impl Reports {
             }
         }
         Ok(changes)
-    }
-
-    pub fn commit(&self, epoch: &Epoch) -> Result<()> {
-        self.reporters.iter().try_for_each(|reporter| reporter.prepare(epoch).and_then(|_| reporter.commit()).map(drop))
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use pipeyard_plugin::{
-    Changes, Context, Result, State, TransformStart,
+    Changes, Context, Result, State, TYPES_KEY, TransformStart,
     raw::{Applied, TransformHandle},
 };
 
@@ -78,7 +78,8 @@ impl OpenTransform {
 
     pub fn apply_in_order(&self, parcel: &mut Parcel) -> Result<()> {
         let Some(part) = self.part.as_ref().filter(|_| self.is_for(parcel)) else { return Ok(()) };
-        if self.has_reached_limit() {
+        let mut is_cut = self.has_reached_limit();
+        if is_cut {
             // These lie past the end of what was asked for, whichever thread happened to read them.
             parcel.rejects.clear();
         }
@@ -87,7 +88,12 @@ impl OpenTransform {
         for batch in &mut parcel.batches {
             let rows = limit.saturating_sub(self.rows_out.load(SeqCst)).min(batch.num_rows() as u64);
             self.rows_out.fetch_add(rows, SeqCst);
+            is_cut |= rows < batch.num_rows() as u64;
             *batch = batch.slice(0, rows as usize);
+        }
+        // The source's position must not pass records that nobody got, or a broker would be told to forget them.
+        if let Some(changes) = parcel.changes.get_mut(&Part::Source).filter(|_| is_cut) {
+            changes.0.retain(|key, _| key == TYPES_KEY);
         }
         let mut changes = Changes::default();
         changes.set(ROWS_KEY, &self.rows_out.load(SeqCst))?;

@@ -44,7 +44,7 @@ pub fn render(run: &Run) -> Value {
         _ => "running",
     };
     json!({
-        "source": pipeline.origin(),
+        "source": redact(&pipeline.origin()),
         "state": state,
         "guarantee": Guarantee::of(pipeline).to_string().replace('`', ""),
         "read": figures.counts.read,

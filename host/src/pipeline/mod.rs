@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     registry::{Registry, Services},
     spec::{Checkpoint, ComponentSpec, Document, DocumentSpec, Mistakes, OnError, Policy, Spec},
-    terminal::redact,
+    terminal::mask_urls,
 };
 
 /// One component and what it said of itself.
@@ -106,13 +106,13 @@ impl Pipeline {
     /// Which input a dead letter came from.
     pub fn origin(&self) -> String {
         let shard = self.facts.shard.map(|shard| format!(" (shard {}/{})", shard.index, shard.count));
-        redact(format!("{} {}", self.source.spec.name, self.source.plan.location).trim_end())
+        mask_urls(format!("{} {}", self.source.spec.name, self.source.plan.location).trim_end())
             + &shard.unwrap_or_default()
     }
 
     /// What saved state belongs to. Everything else in a spec may change between runs.
     pub fn identity(&self) -> Value {
-        let emitters = self.emitters.iter().map(|(id, emitter)| (id.clone(), redact(&emitter.plan.location)));
+        let emitters = self.emitters.iter().map(|(id, emitter)| (id.clone(), mask_urls(&emitter.plan.location)));
         let stateful = self.transforms.iter().filter(|transform| transform.keeps_state());
         let stateful = stateful.map(|Step { spec, plan }| {
             let options =

@@ -8,7 +8,9 @@ const MASK: &str = "***";
 /// Shorter header, property and query values are words like `true` or `orders`, which messages need.
 const SHORTEST_TOKEN: usize = 12;
 const SECRET_MAPS: [&str; 2] = ["headers", "properties"];
-const SECRET_WORDS: [&str; 5] = ["password", "secret", "token", "auth", "key"];
+/// Under a name that ends in one of these, shorter values are secrets too.
+const SECRET_WORDS: [&str; 6] = ["password", "secret", "token", "auth", "authorization", "key"];
+const SHORTEST_NAMED_SECRET: usize = 4;
 
 /// Longest first, so that a secret inside another does not leave the rest of that one showing.
 static SECRETS: RwLock<Vec<String>> = RwLock::new(Vec::new());
@@ -17,7 +19,10 @@ static SECRETS: RwLock<Vec<String>> = RwLock::new(Vec::new());
 pub fn learn_secrets(options: &Value, schema: &Value) {
     match options {
         Value::String(text) if is_secret(schema) => remember(text),
-        Value::String(text) => urls(text).for_each(|(_, url)| learn_url(url)),
+        Value::String(text) => {
+            urls(text).for_each(|(_, url)| learn_url(url));
+            unescaped_password(text).into_iter().for_each(remember);
+        }
         Value::Array(items) => items.iter().for_each(|item| learn_secrets(item, &schema["items"])),
         Value::Object(fields) => {
             for (key, value) in fields {
@@ -55,11 +60,19 @@ fn learn_url(url: &str) {
     }
 }
 
+/// Database clients take all up to the `@` for the password, a `/` or a space too, although a URL may not hold those.
+fn unescaped_password(option: &str) -> Option<&str> {
+    let (scheme, rest) = option.split_once("://")?;
+    let (user, password) = rest.rsplit_once('@')?.0.split_once(':')?;
+    let is_word = |text: &str| !text.contains(['/', ' ']);
+    (is_word(scheme) && !scheme.starts_with("http") && is_word(user)).then_some(password)
+}
+
 fn learn_named(name: &str, value: &str) {
-    let telling_name = SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word));
+    let telling_name = SECRET_WORDS.iter().any(|word| name.to_lowercase().ends_with(word));
     // `Bearer TOKEN` may come back as the token alone.
     for text in [value, value.rsplit(' ').next().unwrap_or(value)] {
-        if telling_name || text.len() >= SHORTEST_TOKEN {
+        if text.len() >= if telling_name { SHORTEST_NAMED_SECRET } else { SHORTEST_TOKEN } {
             remember(text);
         }
     }
@@ -76,8 +89,23 @@ fn remember(secret: &str) {
 /// Masks the secrets learnt so far, and the password and query values of any URL.
 pub fn redact(text: &str) -> String {
     let text = SECRETS.read().iter().fold(text.to_owned(), |text, secret| mask_word(&text, secret));
+    mask_urls(&text)
+}
+
+/// [`redact`] for each string and key, so that the JSON around them stays whole.
+pub fn redact_json(value: &Value) -> Value {
+    match value {
+        Value::String(text) => redact(text).into(),
+        Value::Array(items) => items.iter().map(redact_json).collect(),
+        Value::Object(fields) => fields.iter().map(|(key, value)| (mask_urls(key), redact_json(value))).collect(),
+        other => other.clone(),
+    }
+}
+
+/// For what is stored, which must not depend on what the passwords happen to be.
+pub fn mask_urls(text: &str) -> String {
     let (mut masked, mut done) = (String::new(), 0);
-    for (start, url) in urls(&text) {
+    for (start, url) in urls(text) {
         masked += &text[done..start];
         masked += &mask_url(url);
         done = start + url.len();
@@ -146,6 +174,12 @@ mod tests {
             redact("cannot reach (postgresql://ann:p@ss?1@db:5432/shop?sslmode=require&x=1), nor s3://b/part-?.csv"),
             "cannot reach (postgresql://ann:***@db:5432/shop?sslmode=***&x=***), nor s3://b/part-?.csv"
         );
+    }
+
+    #[test]
+    fn a_password_with_a_slash_is_masked_and_an_ordinary_query_garbles_nothing() {
+        learn_secrets(&json!(["postgresql://ann:ab/c d@db/shop", "https://h/?author=7&sortKey=id"]), &Value::Null);
+        assert_eq!(redact("postgresql://ann:ab/c d@db/shop, page 7, id"), "postgresql://ann:***@db/shop, page 7, id");
     }
 
     #[test]

@@ -22,7 +22,7 @@ pub enum Status {
 impl Status {
     /// Whether the same bytes might do better in a later run.
     pub fn is_worth_retrying(self) -> bool {
-        matches!(self, Self::FetchException | Self::EmitException | Self::FetcherNotFound | Self::EmitterNotFound)
+        matches!(self, Self::FetchException | Self::FetcherNotFound | Self::EmitterNotFound)
     }
 }
 

@@ -27,7 +27,6 @@ mod writer;
 mod xml;
 mod zip;
 
-use pipeyard_allocator as _;
 use pipeyard_plugin::{
     Component, Definition, Document, EmbeddedSinkHandle, Host, ParseSettings, Parsed, Parser, ParserComponent, Result,
     export_plugin,

@@ -11,7 +11,6 @@ mod samples;
 mod source;
 mod typer;
 
-use pipeyard_allocator as _;
 use pipeyard_plugin::{Definition, Error, export_plugin};
 
 export_plugin!(

@@ -8,7 +8,6 @@ mod positions;
 mod source;
 mod tika;
 
-use pipeyard_allocator as _;
 use pipeyard_plugin::{Definition, export_plugin};
 
 export_plugin!(

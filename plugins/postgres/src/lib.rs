@@ -6,7 +6,6 @@ mod emitter;
 mod source;
 mod sql;
 
-use pipeyard_allocator as _;
 use pipeyard_plugin::{Definition, Error, ErrorKind, Implied, Result, export_plugin};
 use serde_json::{Value, json};
 

@@ -5,7 +5,6 @@ mod emitter;
 mod resp;
 mod source;
 
-use pipeyard_allocator as _;
 use pipeyard_plugin::{Definition, Error, Implied, Result, export_plugin};
 use serde_json::{Value, json};
 

@@ -13,7 +13,6 @@ mod state;
 mod tests;
 mod window;
 
-use pipeyard_allocator as _;
 use pipeyard_plugin::{Definition, export_plugin};
 
 export_plugin!(

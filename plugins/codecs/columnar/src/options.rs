@@ -16,7 +16,7 @@ pub struct ParquetWriteOptions {
 
 impl Default for ParquetWriteOptions {
     fn default() -> Self {
-        Self { compression: ParquetCompression::default(), compression_level: None, row_group_bytes: 16 << 20 }
+        Self { compression: ParquetCompression::default(), compression_level: None, row_group_bytes: 8 << 20 }
     }
 }
 

@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 /// An object with more different keys than this is a map, and is kept as JSON.
 pub(crate) const MAX_KEYS: usize = 256;
-/// So is one whose key count, times those of the objects around it, is more than this. That bounds maps of maps.
-const MAX_KEY_PRODUCT: usize = 16_384;
+/// So is one whose key count, times how many containers each object around it holds, is more than this. That bounds
+/// maps of maps, and depends only on counts that rise as evidence is merged, so not on where chunks were cut.
+pub(crate) const MAX_KEY_PRODUCT: usize = 16_384;
 /// Containers inside this many others are kept as JSON, as readers of Arrow and Parquet refuse much deeper types.
 pub(crate) const MAX_TYPED_DEPTH: usize = 30;
 /// How many names of columns that are not read are kept.
@@ -120,7 +121,9 @@ impl Shape {
             *self = Self::opaque();
         }
         self.items.iter_mut().for_each(|items| items.bound_within(product));
-        self.fields.values_mut().for_each(|field| field.bound_within(product / keys));
+        let is_container = |field: &&Self| field.kinds & (kind::ARRAY | kind::OBJECT | kind::OPAQUE) != 0;
+        let containers = self.fields.values().filter(is_container).count().max(1);
+        self.fields.values_mut().for_each(|field| field.bound_within(product / containers));
     }
 
     fn add_new_fields(&mut self, next: &Self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 use pipeyard_codec::scalar::{ScalarColumn, is_json, json_field};
 
-use crate::evidence::{MAX_KEYS, MAX_TYPED_DEPTH, Shape, kind};
+use crate::evidence::{MAX_KEY_PRODUCT, MAX_KEYS, MAX_TYPED_DEPTH, Shape, kind};
 
 /// The columns, and how each is read.
 #[derive(Debug)]
@@ -137,7 +137,8 @@ impl Planned {
             }
             Form::Json(JsonReason::MixedKinds) => "its values are of mixed kinds".into(),
             Form::Json(JsonReason::Opaque) => format!(
-                "it has too many different keys (at most {MAX_KEYS} an object) or is over {MAX_TYPED_DEPTH} levels deep"
+                "it has too many different keys (at most {MAX_KEYS} an object, and about {MAX_KEY_PRODUCT} a column) or \
+                 is over {MAX_TYPED_DEPTH} levels deep"
             ),
             Form::Json(JsonReason::WideFractions | JsonReason::WideIntegers) => {
                 "no number type holds all its values exactly".into()

@@ -3,7 +3,7 @@
 use std::path::{PathBuf, absolute};
 
 use globset::{GlobBuilder, GlobMatcher};
-use pipeyard_plugin::{Entry, Error, Result, SourceStart, StoreHandle};
+use pipeyard_plugin::{Context, Entry, Error, Result, SourceStart, StoreHandle};
 
 use crate::{compression::Compression, emitter::PART_PREFIX, location};
 
@@ -56,7 +56,7 @@ impl Listing {
             return Ok(vec![Entry { url: self.path.clone(), size: 0, version: String::new() }]);
         }
         if !self.path.ends_with('/')
-            && let Some(file) = store.stat(&self.path)?
+            && let Some(file) = store.stat(&self.path).context(|| location::public(&self.path))?
         {
             return Ok(vec![file]);
         }
@@ -107,14 +107,14 @@ impl Listing {
         let pattern = glob.glob().glob();
         let depth = (!pattern.contains("**")).then(|| pattern.split('/').count());
         let names_hidden = pattern.split('/').any(|step| step.starts_with('.'));
-        let mut files = store.list(&self.root, &depth, &!names_hidden)?;
+        let mut files = store.list(&self.root, &depth, &!names_hidden).context(|| location::public(&self.path))?;
         files.retain(|file| file.url.strip_prefix(&self.root).is_some_and(|below| glob.is_match(below)));
         Ok(files)
     }
 
     /// Files of this format, at any depth, but not the bookkeeping that Spark and others leave beside them.
     fn in_folder(&self, store: &StoreHandle, folder: &str) -> Result<Vec<Entry>> {
-        let mut files = store.list(folder, &None, &true)?;
+        let mut files = store.list(folder, &None, &true).context(|| location::public(&self.path))?;
         let is_ours = |file: &Entry| {
             let ending = Compression::of_name(&file.url).1.rsplit_once('.').map_or("", |(_, ending)| ending);
             self.endings.iter().any(|known| known.eq_ignore_ascii_case(ending))

@@ -1,5 +1,6 @@
 //! Cuts a Parquet file into runs of rows, which workers decode side by side.
 
+mod ahead;
 mod large_pages;
 mod pages;
 mod repair;

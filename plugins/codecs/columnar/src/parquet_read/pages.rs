@@ -22,6 +22,7 @@ use pipeyard_codec::Result;
 
 use super::{
     Source,
+    ahead::Helpable,
     large_pages::{LARGE_PAGE_BYTES, LargePages},
 };
 use crate::{guard::data_error, window::Window};
@@ -29,6 +30,8 @@ use crate::{guard::data_error, window::Window};
 /// The read-ahead of all of a row group's columns together.
 const READ_AHEAD_BYTES: usize = 8 << 20;
 const COLUMN_READ_AHEAD_BYTES: Range<usize> = 16 << 10..1 << 20;
+/// Only a column this large keeps its lane busy for long enough to be worth helping.
+const HEAVY_COLUMN_BYTES: i64 = 4 << 20;
 /// A gap that is cheaper to read than to skip.
 const SMALL_GAP_BYTES: u64 = 64 << 10;
 
@@ -39,13 +42,20 @@ pub struct Pages<'a> {
     source: &'a Source,
     group: &'a RowGroupMetaData,
     outage: Outage,
+    helpable: Option<&'a Helpable>,
     ahead: usize,
     /// All the wanted column chunks, if they are small and lie together.
     shared: Option<Arc<Mutex<Window>>>,
 }
 
 impl<'a> Pages<'a> {
-    pub fn new(source: &'a Source, group: &'a RowGroupMetaData, leaves: &[usize], outage: Outage) -> Result<Self> {
+    pub fn new(
+        source: &'a Source,
+        group: &'a RowGroupMetaData,
+        leaves: &[usize],
+        outage: Outage,
+        helpable: Option<&'a Helpable>,
+    ) -> Result<Self> {
         let ranges = leaves.iter().map(|leaf| byte_range(group.column(*leaf), source.file.size()));
         let ranges = ranges.collect::<Result<Vec<_>>>()?;
         let start = ranges.iter().map(|range| range.start).min().unwrap_or(0);
@@ -57,7 +67,7 @@ impl<'a> Pages<'a> {
         let ahead = ahead.clamp(COLUMN_READ_AHEAD_BYTES.start, COLUMN_READ_AHEAD_BYTES.end);
         let shared = (wanted <= (2 * ahead * leaves.len()) as u64 && end - start <= wanted + SMALL_GAP_BYTES)
             .then(|| Window::over(source.file.clone(), start..end).map(|window| Arc::new(Mutex::new(window))));
-        Ok(Self { source, group, outage, ahead, shared: shared.transpose()? })
+        Ok(Self { source, group, outage, helpable, ahead, shared: shared.transpose()? })
     }
 }
 
@@ -92,6 +102,12 @@ impl RowGroups for Pages<'_> {
                 .any(|encoding| matches!(encoding, Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY));
         let pages =
             if may_be_large { Box::new(LargePages::new(column.clone(), bytes)) } else { bytes.into_pages(column)? };
+        // Only flat columns: a reader of lists asks its pages where records end, which it cannot learn from inflated ones.
+        let helpable = self.helpable.filter(|_| column.column_descr().max_rep_level() == 0);
+        let pages = match helpable.filter(|_| column.uncompressed_size() >= HEAVY_COLUMN_BYTES) {
+            Some(helpable) => Box::new(helpable.wrap(pages)),
+            None => pages,
+        };
         Ok(Box::new(OneColumnChunk(Some(pages))))
     }
 

@@ -23,6 +23,7 @@ use pipeyard_codec::{Error, Result};
 
 use super::{
     FORMAT, Source,
+    ahead::Helpable,
     pages::{Outage, Pages},
     repair::repair,
 };
@@ -92,6 +93,8 @@ pub struct RowGroup {
     rows: usize,
     piece_rows: usize,
     lanes: Vec<Mutex<Lane>>,
+    /// By lane, the pages of its `cursor`.
+    helpable: Vec<Helpable>,
     everything: Mutex<Lane>,
     /// The pieces that are cut, but neither decoded nor dropped.
     awaited: Mutex<BTreeSet<usize>>,
@@ -108,10 +111,12 @@ impl RowGroup {
             rows,
             piece_rows,
             lanes: Vec::new(),
+            helpable: Vec::new(),
             everything: Mutex::default(),
             awaited: Mutex::default(),
         };
         group.lanes = group.layouts().iter().map(|_| Mutex::default()).collect();
+        group.helpable = group.lanes.iter().map(|_| Helpable::default()).collect();
         group
     }
 
@@ -141,20 +146,23 @@ impl RowGroup {
         while let Some(first) = parts.iter().position(Option::is_none) {
             let missing = (first..parts.len()).filter(|place| parts[*place].is_none());
             let free = missing.into_iter().find_map(|place| Some((place, self.lanes[place].try_lock()?)));
+            if free.is_none() && guarded(FORMAT, || Ok(self.helpable[first].help()))? {
+                continue;
+            }
             let (place, mut lane) = free.unwrap_or_else(|| (first, self.lanes[first].lock()));
-            parts[place] = Some(self.take(&mut lane, &layouts[place], piece)?);
+            parts[place] = Some(self.take(&mut lane, &layouts[place], piece, Some(&self.helpable[place]))?);
         }
         let parts = || parts.iter().flatten();
         let fields = parts().flat_map(|part| part.schema_ref().fields()).cloned().collect();
         batch_of(fields, parts().flat_map(RecordBatch::columns).cloned().collect(), self.length_of(piece))
     }
 
-    fn take(&self, lane: &mut Lane, layout: &Layout, piece: usize) -> Result<RecordBatch> {
+    fn take(&self, lane: &mut Lane, layout: &Layout, piece: usize, help: Option<&Helpable>) -> Result<RecordBatch> {
         if let Some(batch) = lane.stash.remove(&piece) {
             return Ok(batch);
         }
         if piece < lane.reached {
-            return self.decode(&mut lane.trailing, layout, piece);
+            return self.decode(&mut lane.trailing, layout, piece, None);
         }
         let awaited: Vec<_> = {
             let awaited = self.awaited.lock();
@@ -162,20 +170,26 @@ impl RowGroup {
             awaited.range(lane.reached.max(piece.saturating_sub(MAX_STASHED_PIECES))..piece).copied().collect()
         };
         for earlier in awaited {
-            let batch = self.decode(&mut lane.cursor, layout, earlier)?;
+            let batch = self.decode(&mut lane.cursor, layout, earlier, help)?;
             lane.stash.insert(earlier, batch);
             lane.reached = earlier + 1;
         }
-        let batch = self.decode(&mut lane.cursor, layout, piece)?;
+        let batch = self.decode(&mut lane.cursor, layout, piece, help)?;
         lane.reached = piece + 1;
         Ok(batch)
     }
 
     /// A failure leaves no cursor, so the piece can be tried again.
-    fn decode(&self, slot: &mut Option<Cursor>, layout: &Layout, piece: usize) -> Result<RecordBatch> {
+    fn decode(
+        &self,
+        slot: &mut Option<Cursor>,
+        layout: &Layout,
+        piece: usize,
+        help: Option<&Helpable>,
+    ) -> Result<RecordBatch> {
         guarded(FORMAT, || {
             let near = slot.take().filter(|cursor| (cursor.next..=cursor.next + MAX_STASHED_PIECES).contains(&piece));
-            let mut cursor = near.map_or_else(|| self.open(layout, piece), Ok)?;
+            let mut cursor = near.map_or_else(|| self.open(layout, piece, help), Ok)?;
             loop {
                 let batch = cursor.reader.next().transpose();
                 if let Some(outage) = cursor.outage.lock().take() {
@@ -207,7 +221,7 @@ impl RowGroup {
         ))
     }
 
-    fn open(&self, layout: &Layout, piece: usize) -> Result<Cursor> {
+    fn open(&self, layout: &Layout, piece: usize, help: Option<&Helpable>) -> Result<Cursor> {
         let columns = &self.source.columns;
         let leaves: Vec<_> = layout.columns.iter().flat_map(|column| columns.leaves[*column].clone()).collect();
         let levels = match layout.levels.get() {
@@ -225,7 +239,7 @@ impl RowGroup {
         let selection =
             (skipped > 0).then(|| RowSelection::from(vec![RowSelector::skip(skipped), RowSelector::select(left)]));
         let outage = Outage::default();
-        let pages = Pages::new(&self.source, group, &leaves, outage.clone())?;
+        let pages = Pages::new(&self.source, group, &leaves, outage.clone(), help)?;
         let reader = ParquetRecordBatchReader::try_new_with_row_groups(levels, &pages, self.piece_rows, selection);
         Ok(Cursor { reader: reader.map_err(data_error)?, outage, next: piece })
     }
@@ -240,7 +254,7 @@ impl Rows for Piece {
     fn read(&self, columns: &[usize]) -> Result<RecordBatch> {
         let group = &self.group;
         if columns != group.source.selected {
-            let whole = group.take(&mut group.everything.lock(), &group.source.lanes.everything, self.number)?;
+            let whole = group.take(&mut group.everything.lock(), &group.source.lanes.everything, self.number, None)?;
             return Ok(whole.project(columns)?);
         }
         let batch = group.read_selected(self.number)?;

@@ -58,7 +58,7 @@ impl Encoder for ParquetWriter {
             return Err(data_error("Parquet rows need at least one column, and these have none"));
         }
         let (slices, bytes) = page_sized(batches);
-        let mut sink = TrackedWrite::new(Vec::with_capacity(bytes.min(self.row_group_bytes) / 2));
+        let mut sink = TrackedWrite::new(Vec::with_capacity(bytes.min(2 * self.row_group_bytes)));
         let mut compressor = Compressor::new(self.codec)?;
         let (mut buffer, mut chunks) = (Vec::new(), Vec::new());
         for (place, field) in layout.fields.iter().enumerate() {
