@@ -6,8 +6,6 @@ from bench.tables import Dataset
 
 JOBS = [("csv", "parquet"), ("jsonl", "parquet"), ("csv", "jsonl"), ("parquet", "csv"), ("parquet", "jsonl")]
 SHAPES = ["mixed", "wide", "text", "nested"]
-# Of each table's rows. It makes CSV files of about 100 MB.
-SHARE = 0.4
 SMALL_ROWS = 1000
 
 
@@ -17,7 +15,7 @@ def jobs(label: str, data: Dataset) -> dict[str, Job]:
 
 
 def memory_growth(bench: Bench, source_format: str, target_format: str) -> list[str]:
-    data = Dataset.scaled(bench, "mixed", SHARE)
+    data = Dataset.scaled(bench, "mixed")
 
     def peak(times: int) -> float:
         bench.clear()
@@ -32,7 +30,7 @@ def memory_growth(bench: Bench, source_format: str, target_format: str) -> list[
 
 def run(bench: Bench) -> None:
     print(f"\n{METHOD}")
-    large = {case: job for shape in SHAPES for case, job in jobs(shape, Dataset.scaled(bench, shape, SHARE)).items()}
+    large = {case: job for shape in SHAPES for case, job in jobs(shape, Dataset.scaled(bench, shape)).items()}
     print_results(compare_all(bench, large), compare_all(bench, jobs("small", Dataset(bench, "mixed", SMALL_ROWS))))
     cases = {f"memory {job[0]} to {job[1]}": job for job in [("csv", "parquet"), ("parquet", "csv")]}
     print_table(

@@ -115,3 +115,7 @@ pub mod prelude {
         export_plugin,
     };
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/plugins.md")]
+struct Guide;

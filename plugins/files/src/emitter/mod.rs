@@ -130,7 +130,10 @@ impl<F: FileFormat> Emitter for FileEmitter<F> {
         let needs_folder =
             |option, why| Err(Error::option(option, format!("{why} needs a folder: end `path` with `/`")));
         if !store.writable {
-            return Err(Error::option("path", format!("the store of {} can only be read", location::public(&files.path))));
+            return Err(Error::option(
+                "path",
+                format!("the store of {} can only be read", location::public(&files.path)),
+            ));
         } else if !files.is_folder() {
             if !files.partition_by.is_empty() {
                 return needs_folder("partitionBy", "`partitionBy`");
