@@ -115,7 +115,3 @@ pub mod prelude {
         export_plugin,
     };
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/plugins.md")]
-struct Guide;

@@ -1,5 +1,7 @@
 //! `on-error`, the dead-letter queue and replay.
 
+use std::{io::Write, process::Stdio};
+
 use serde_json::{Value, json};
 
 use crate::harness::*;
@@ -198,4 +200,24 @@ fn a_limit_moves_no_position_past_what_it_dropped_and_refuses_a_replay() {
     yard.expect_ids("out.jsonl", 0..3);
     assert!(yard.call(&["checkpoint", "show", "spec.json", "--json"]).stdout.contains(r#""positions": {}"#));
     yard.call(&["dlq", "replay", "spec.json"]).expect(2).says(&["LIMIT"]);
+}
+
+#[test]
+fn a_rare_letter_does_not_keep_its_chunk_in_memory() {
+    let mut yard = Yard::new();
+    yard.threads = Some(1);
+    let source = json!({"csv-source": {"path": "-", "schema": {"id": "int64"}}});
+    let mut command = yard.run_command(&dead_lettered(pipeline(source, json!({"null-emitter": {}}))));
+    let mut run = Running::spawn(command.stdin(Stdio::piped()));
+    let mut input = run.child.stdin.take().unwrap();
+    input.write_all(b"id,text\n").unwrap();
+    let megabyte = format!("1,{}\n", "x".repeat(1000)).repeat(1000) + "bad,x\n";
+    let [early, late] = [20, 60].map(|megabytes| {
+        (0..megabytes).for_each(|_| input.write_all(megabyte.as_bytes()).unwrap());
+        run.private_kilobytes()
+    });
+    drop(input);
+    run.wait().expect(3);
+    assert_eq!(yard.dead_letters().len(), 80);
+    assert!(late < early + 30_000, "it grew from {early} to {late} kB");
 }

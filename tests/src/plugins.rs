@@ -17,6 +17,12 @@ fn records_lists_and_batches_all_arrive_in_order() {
     yard.expect_ids("out.parquet", 0..6);
 }
 
+/// The test plugin then acts as another library would, so its manifest must not be taken from the shared cache.
+fn misbehave(yard: &mut Yard, how: &str) {
+    yard.set("TEST_PLUGIN", how);
+    yard.set("XDG_CACHE_HOME", &yard.path("cache").display().to_string());
+}
+
 #[test]
 fn the_first_folder_in_the_search_order_wins() {
     let mut yard = Yard::new();
@@ -29,7 +35,7 @@ fn the_first_folder_in_the_search_order_wins() {
     spec["plugin-roots"] = json!(["spec"]);
     yard.write("spec.json", spec.to_string());
     // A clash names the file that was loaded.
-    yard.set("TEST_PLUGIN", "clash");
+    misbehave(&mut yard, "clash");
     for link in links {
         let files = ["two plugins offer `inline-source`", link.to_str().unwrap(), "libpipeyard_files"];
         yard.call(&["validate", "spec.json", "--plugins", "flag"]).expect(2).says(&files);
@@ -50,7 +56,7 @@ fn a_second_plugin_of_one_name_is_listed_as_shadowed() {
 #[test]
 fn what_is_no_plugin_is_reported_and_stops_nothing() {
     let mut yard = Yard::for_faults();
-    yard.set("TEST_PLUGIN", "panic");
+    misbehave(&mut yard, "panic");
     let version = |version| format!("const char *pipeyard_abi_version(void) {{ return \"{version}\"; }}");
     let mut refusals = vec!["on purpose in load", "cannot be loaded", "anyone may write", "missing"];
     yard.write(&format!("misfits/junk.{DLL_EXTENSION}"), "junk");

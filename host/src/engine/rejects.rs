@@ -1,7 +1,6 @@
 //! The one path for bad data: `on-error`.
 
 use arrow_array::RecordBatch;
-use bytes::Bytes;
 use pipeyard_plugin::{Error, FormatHandle, HostServices, Payload, Reject, Result};
 use serde_json::Value;
 
@@ -55,7 +54,7 @@ impl<'a> RejectPolicy<'a> {
             attempts,
         };
         match payload {
-            Payload::Raw { bytes, context } => Ok(vec![letter(bytes, context, None)]),
+            Payload::Raw { bytes, context } => Ok(vec![letter(bytes.to_vec(), context, None)]),
             Payload::Rows(batch) => {
                 let row_letter = |row| {
                     let row = batch.slice(row, 1);
@@ -67,8 +66,8 @@ impl<'a> RejectPolicy<'a> {
     }
 
     /// For people to read. A replay uses the row itself, so one that JSON cannot show loses nothing.
-    fn as_json(&self, row: &RecordBatch) -> Bytes {
-        self.json.encode(&row.clone().into()).map(|encoded| encoded.messages.data().clone()).unwrap_or_default()
+    fn as_json(&self, row: &RecordBatch) -> Vec<u8> {
+        self.json.encode(&row.clone().into()).map(|encoded| encoded.messages.data().to_vec()).unwrap_or_default()
     }
 }
 

@@ -48,7 +48,7 @@ impl Replay {
                     cause: error,
                     kind: None,
                     position,
-                    payload: Payload::Raw { bytes: payload, context },
+                    payload: Payload::Raw { bytes: payload.into(), context },
                 };
                 return Ok(Parcel::of_chunk(self.source.replay(&letters.into_iter().map(reject).collect::<Vec<_>>())?));
             }
@@ -60,7 +60,8 @@ impl Replay {
                     match serde_json::from_slice::<Tuple>(&payload) {
                         Ok(tuple) => batches.push(Tuple::batch(&[tuple])?),
                         Err(_) => {
-                            let reject = Reject::raw(position.unwrap_or_default(), payload, String::new(), error);
+                            let reject =
+                                Reject::raw(position.unwrap_or_default(), payload.into(), String::new(), error);
                             parcel.add_rejects(stage.clone(), vec![reject]);
                         }
                     }

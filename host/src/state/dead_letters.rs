@@ -126,7 +126,7 @@ fn stored_letter(row: &Row) -> rusqlite::Result<StoredLetter> {
     };
     let letter = Letter {
         stage,
-        payload: row.get::<_, Vec<u8>>("payload")?.into(),
+        payload: row.get("payload")?,
         context: row.get("text")?,
         row: row.get("row")?,
         error: row.get("error")?,

@@ -1,7 +1,6 @@
 //! One dead letter.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use bytes::Bytes;
 use serde::Serialize;
 
 /// Where a record was rejected, which is where its replay enters.
@@ -47,8 +46,8 @@ impl std::fmt::Display for Stage {
 
 pub struct Letter {
     pub stage: Stage,
-    /// The original text, or the row as JSON.
-    pub payload: Bytes,
+    /// The original text, or the row as JSON. It is a copy, since a slice would keep its whole chunk in memory.
+    pub payload: Vec<u8>,
     /// What the source needs to decode the payload again.
     pub context: String,
     /// The row itself, exactly, if a transform or an emitter rejected it.

@@ -106,6 +106,11 @@ impl Running {
         String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into()
     }
 
+    pub fn private_kilobytes(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
+        status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
+    }
+
     #[track_caller]
     pub fn wait(mut self) -> Outcome {
         wait_until("the process ends", || self.has_ended());

@@ -18,9 +18,7 @@ const DISTURBED_SHARES: u32 = 8;
 
 /// Its private memory in kB, and how many files it has open.
 fn footprint(run: &Running) -> (u64, usize) {
-    let status = fs::read_to_string(format!("/proc/{}/status", run.child.id())).unwrap();
-    let memory = status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap();
-    (memory, fs::read_dir(format!("/proc/{}/fd", run.child.id())).unwrap().count())
+    (run.private_kilobytes(), fs::read_dir(format!("/proc/{}/fd", run.child.id())).unwrap().count())
 }
 
 #[test]

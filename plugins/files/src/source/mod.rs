@@ -77,7 +77,7 @@ pub struct FileOptions {
 
 impl FileOptions {
     fn default_poll_interval_ms() -> u64 {
-        500
+        1000
     }
 }
 

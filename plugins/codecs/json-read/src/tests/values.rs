@@ -59,8 +59,12 @@ fn maps_and_very_deep_values_stay_json() {
         assert_eq!(is_json(&fields[1]), as_json);
         assert_eq!(read.rows, values(&text));
     }
-    let maps = format!("{{\"a\":{}}}\n{{\"a\":{{\"k0\":{}}}}}\n", keyed(0..200).replace(":1", ":null"), keyed(0..100));
-    assert!(read(&plain_reader(), maps).remarks[0].contains("`a.k0` is kept as JSON"));
+    let remarks_beside = |sibling: &str| {
+        let outer = keyed(0..200).replace(":1", sibling);
+        read(&plain_reader(), format!("{{\"a\":{outer}}}\n{{\"a\":{{\"k0\":{}}}}}\n", keyed(0..100))).remarks
+    };
+    assert!(remarks_beside(":{\"k0\":1}")[0].contains("`a.k0` is kept as JSON"));
+    assert!(remarks_beside(":null").is_empty(), "one object among plain fields is no map of maps");
 
     let deep = format!("{}1{}", "{\"a\":".repeat(100), "}".repeat(100));
     assert_eq!(read(&plain_reader(), &deep).rows, values(&deep));
