@@ -24,6 +24,25 @@ fn get(port: u16, path: &str) -> String {
 }
 
 #[test]
+fn rejects_are_counted_under_the_rule_that_they_broke_or_as_late() {
+    let (yard, port) = (Yard::new(), free_port());
+    yard.write("in/a.csv", "at,n\n2024-01-02T00:00:00Z,1\n2024-01-02T00:00:00Z,-1\n2024-01-02T00:00:00Z,99\n");
+    let source = json!({"csv-source": {"path": "in/", "follow": true, "pollIntervalMs": 10}});
+    let mut spec = checkpointed(pipeline(source, to_file("jsonl", "out/")), 10);
+    spec["transforms"] = json!([
+        {"check-transform": {"rules": {"positive": "n > 0", "small": "abs(n) < 10 and n <> -1"}}},
+        {"window-transform": {"timeColumn": "at", "tumblingMs": 1000, "aggregates": {"total": "sum(n)"}}},
+    ]);
+    spec["on-error"] = json!({"policy": "skip"});
+    let _run = Running::spawn(yard.run_command(&spec).args(["--listen", &port.to_string()]));
+    wait_until("the records are checkpointed", || yard.checkpointed_records() == 3);
+    yard.write("in/b.csv", "at,n\n2024-01-01T00:00:00Z,1\n");
+    for cause in ["positive", "small", "late"] {
+        wait_until(cause, || get(port, "/metrics").contains(&format!("cause=\"{cause}\"}} 1\n")));
+    }
+}
+
+#[test]
 fn a_run_shows_its_figures_and_its_rejects_but_not_their_data() {
     let (yard, port) = (Yard::new(), free_port());
     yard.write("in/a\"<b>.csv", "id,n\n1,10\n2,confidential\n3,30\n");

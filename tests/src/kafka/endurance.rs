@@ -27,7 +27,8 @@ fn every_record_arrives_once_and_the_process_does_not_grow() {
     let (mut kafka, yard, share) = (Kafka::start(), Yard::new(), Duration::from_secs(seconds) / (2 * DISTURBED_SHARES));
     let topic = kafka.topic(PARTITIONS);
     let source = kafka.source(&topic, json!({"groupId": unique(), "stopAtEnd": false, "exactlyOnce": true}));
-    let spec = checkpointed(pipeline(source, json!({"parquet-emitter": {"path": "out/", "maxFileAgeMs": 5000}})), 200);
+    let spec =
+        checkpointed(pipeline(source, json!({"parquet-emitter": {"path": "parquet/", "maxFileAgeMs": 5000}})), 200);
     let (mut run, mut sent, mut ageing) = (yard.start(&spec), 0, Vec::new());
     // A short run has time for only one restart of the broker.
     let restarts_every = if seconds < 60 { 2 * DISTURBED_SHARES } else { 4 };
@@ -51,13 +52,13 @@ fn every_record_arrives_once_and_the_process_does_not_grow() {
         }
     }
     run.stop(Signal::TERM).expect(0);
-    let mut ids = yard.ids("out/");
+    let mut ids = yard.ids("parquet/");
     ids.sort_unstable();
     assert!(ids.into_iter().eq(0..sent));
 
     println!(
         "{sent} records, each once, in {} parts; kB and open files as one process aged: {ageing:?}",
-        yard.parts("out/").len()
+        yard.parts("parquet/").len()
     );
     let (early, late) = ageing.split_at(ageing.len() / 2);
     let most = |samples: &[(u64, usize)]| {

@@ -4,6 +4,7 @@ pub mod broker;
 mod connections;
 mod documents;
 mod emitter;
+mod endurance;
 mod exactly_once;
 pub mod groups;
 mod source;

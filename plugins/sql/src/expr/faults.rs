@@ -71,6 +71,11 @@ impl Faults {
     }
 
     pub fn reject(self, batch: &RecordBatch) -> Result<Vec<Reject>> {
+        self.reject_as(batch, |_| None)
+    }
+
+    /// `kind` names a row's cause for the metrics.
+    pub fn reject_as<'a>(self, batch: &RecordBatch, kind: impl Fn(u32) -> Option<&'a str>) -> Result<Vec<Reject>> {
         if self.is_empty() {
             return Ok(Vec::new());
         }
@@ -82,7 +87,8 @@ impl Faults {
         let mut start = 0;
         let reject = |alike: &[(u32, String)]| {
             start += alike.len();
-            Reject::rows(rows.slice(start - alike.len(), alike.len()), &alike[0].1)
+            let reject = Reject::rows(rows.slice(start - alike.len(), alike.len()), &alike[0].1);
+            Reject { kind: kind(alike[0].0).map(Into::into), ..reject }
         };
         Ok(self.0.chunk_by(|a, b| a.1 == b.1).map(reject).collect())
     }

@@ -263,7 +263,10 @@ impl StatefulTransform for Window {
         }
         let late = |&row: &u32| (row, self.late(&layout.time.name, evaluated.times[row as usize]));
         evaluated.faults.add(summary.late.iter().map(late).collect());
-        let mut records = Records { batches: Vec::new(), rejects: evaluated.faults.reject(&batch)? };
+        summary.late.sort_unstable();
+        let rejects =
+            evaluated.faults.reject_as(&batch, |row| summary.late.binary_search(&row).ok().map(|_| "late"))?;
+        let mut records = Records { batches: Vec::new(), rejects };
         self.absorb(summary.groups, &layout)?;
         records.extend(self.close_through(summary.closed)?);
         Ok(records)
