@@ -63,7 +63,11 @@ impl Writer {
             ("delivery.report.only.error", "true"),
         ];
         defaults.extend(sizes.iter().map(|(name, size)| (*name, size.as_str())).chain(settings.iter().copied()));
-        defaults.extend(transactional_id.as_deref().map(|id| ("transactional.id", id)));
+        if let Some(id) = &transactional_id {
+            // Connecting only on demand, librdkafka may never reconnect to the group's coordinator after an outage.
+            // Adding offsets to a transaction then waits for ever, whatever its timeout.
+            defaults.extend([("transactional.id", id.as_str()), ("enable.sparse.connections", "false")]);
+        }
         let mut config = cluster.config(&defaults);
         // A larger value would make batches that the topic refuses.
         let producer: Arc<Producer> = Arc::new(client::create(config.set(sizes[0].0, &sizes[0].1))?);
