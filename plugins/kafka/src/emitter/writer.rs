@@ -63,11 +63,7 @@ impl Writer {
             ("delivery.report.only.error", "true"),
         ];
         defaults.extend(sizes.iter().map(|(name, size)| (*name, size.as_str())).chain(settings.iter().copied()));
-        if let Some(id) = &transactional_id {
-            // Connecting only on demand, librdkafka may never reconnect to the group's coordinator after an outage.
-            // Adding offsets to a transaction then waits for ever, whatever its timeout.
-            defaults.extend([("transactional.id", id.as_str()), ("enable.sparse.connections", "false")]);
-        }
+        defaults.extend(transactional_id.as_deref().map(|id| ("transactional.id", id)));
         let mut config = cluster.config(&defaults);
         // A larger value would make batches that the topic refuses.
         let producer: Arc<Producer> = Arc::new(client::create(config.set(sizes[0].0, &sizes[0].1))?);
@@ -147,7 +143,14 @@ impl Writer {
     /// The broker refuses them, and so the transaction, if the member's partitions have moved on.
     pub fn add_offsets(&mut self, offsets: &Offsets, member: &Member) -> Result<()> {
         self.begin()?;
-        native::send_offsets(&self.producer, &commit_list(offsets, &member.mark)?, member)
+        // After an outage, librdkafka may wait here for ever, whatever its timeout. The call is then left behind with
+        // its producer, which the next attempt fences.
+        let (producer, list, member) = (self.producer.clone(), commit_list(offsets, &member.mark)?, member.clone());
+        let (answer, answered) = std::sync::mpsc::channel();
+        std::thread::Builder::new().spawn(move || answer.send(native::send_offsets(&producer, &list, &member)))?;
+        answered
+            .recv_timeout(REQUEST_TIMEOUT + ABORT_TIMEOUT)
+            .unwrap_or_else(|_| Err(Error::transient("Kafka does not answer a transaction's offsets")))
     }
 
     pub fn add_epoch(&mut self, epoch: u64) -> Result<()> {
