@@ -41,8 +41,12 @@ impl Format {
             let absolute = std::path::absolute(path)?;
             let folder = absolute.parent().unwrap_or(Path::new("/"));
             std::fs::create_dir_all(folder)?;
+            // One maker at a time, so the staged name can be fixed, and what a killed one left is replaced.
+            let (lock, name) = (File::open(folder)?, format!(".pipeyard-new-{:x}", self.magic));
+            lock.lock()?;
+            let _ = std::fs::remove_file(folder.join(&name));
             // Only its owner can read a temporary file, and SQLite gives its side files the same mode.
-            let staged = tempfile::Builder::new().prefix(".pipeyard-").tempfile_in(folder)?;
+            let staged = tempfile::Builder::new().prefix(&name).rand_bytes(0).tempfile_in(folder)?;
             let connection = Connection::open(staged.path())?;
             connection.execute_batch(&format!(
                 "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
@@ -53,7 +57,7 @@ impl Format {
             staged.as_file().sync_all()?;
             match staged.persist_noclobber(path) {
                 Err(lost) if lost.error.kind() != ErrorKind::AlreadyExists => Err(lost.error.into()),
-                _ => Ok(File::open(folder)?.sync_all()?),
+                _ => Ok(lock.sync_all()?),
             }
         };
         self.refuse_stray_log(path)?;
