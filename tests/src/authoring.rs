@@ -105,7 +105,8 @@ fn the_binary_alone_runs_file_pipelines_and_says_how_to_get_the_rest() {
         Running::spawn(command.args(arguments).current_dir(yard.path("")).env_clear().env("HOME", yard.path("home")))
             .wait()
     };
-    alone(&["copy", yard.write("a.csv", "n\n1\n"), "a.parquet"]).expect(0);
+    alone(&["copy", yard.write_table("a.csv", 0..3), "a.parquet"]).expect(0);
+    yard.expect_ids("a.parquet", 0..3);
     alone(&["copy", "a.csv", "s3://bucket/a.csv"]).expect(2).says(&["plugins install object-store"]);
     for component in
         installed.iter().filter(|component| !["files", "pipeyard"].map(Value::from).contains(&component["plugin"]))

@@ -6,8 +6,6 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-const KILLED: i32 = -9;
-
 /// The source rejects the ids 2 and 5, the transform 3 and 7, and the emitter `db` 6.
 fn strict(yard: &Yard, output: &str) -> Value {
     let rows = (0..9).map(|id| format!("{id};{}\n", if id == 2 || id == 5 { "n/a" } else { "1" }));
@@ -93,7 +91,7 @@ fn a_replay_survives_a_kill_at_every_step() {
     let steps = ["written", "letters-prepared", "state-stored", "emitter-committed", "letters-committed", "settled"];
     for (step, count) in steps.map(|step| (step, 1)).into_iter().chain([("emitter-committed", 2)]) {
         let mut yard = Yard::for_faults();
-        let spec = checkpointed(strict(&yard, "out.parquet"), 1_000_000);
+        let spec = checkpointed(strict(&yard, "out.parquet"), HOUR_MS);
         yard.run(&spec).expect(3);
         yard.set("PIPEYARD_CRASH_AT", &format!("{step}:{count}"));
         yard.replay(&lenient(spec.clone())).expect(KILLED);

@@ -221,10 +221,13 @@ fn limits_flag_what_they_cut_and_a_default_one_fails_the_document() {
     let cut = &maps(&yard, "a.txt")[0];
     assert_eq!([&cut["tk:content"], &cut["tk:exception:write-limit-reached"]], ["éèêë", "true"]);
 
-    let (yard, mut spec) = documents(&[("a", "DO embed DO nap 1100|late"), ("big.txt", &"word ".repeat(1000))]);
+    let (yard, mut spec) = documents(&[("a", "DO embed DO nap 1100|late")]);
     spec["parse-context"] = json!({"timeout-limits": {"totalTaskTimeoutMillis": 1000}});
+    yard.run(&spec).expect(3).says(&["TIMEOUT"]);
+
+    let (yard, mut spec) = documents(&[("big.txt", &"word ".repeat(1000))]);
     spec["pipes"]["maxIpcPayloadBytes"] = 3000.into();
-    yard.run(&spec).expect(3).says(&["TIMEOUT", "big.txt: PAYLOAD_LIMIT_EXCEEDED"]);
+    yard.run(&spec).expect(3).says(&["big.txt: PAYLOAD_LIMIT_EXCEEDED"]);
 }
 
 #[test]

@@ -81,17 +81,6 @@ fn what_is_no_plugin_is_reported_and_stops_nothing() {
 }
 
 #[test]
-fn the_binary_alone_still_copies_files() {
-    let yard = Yard::new();
-    let alone = tempfile::tempdir_in(binary().parent().unwrap()).unwrap();
-    fs::hard_link(binary(), alone.path().join("pipeyard")).unwrap();
-    let mut command = Command::new(alone.path().join("pipeyard"));
-    command.args(["copy", yard.write_table("in.csv", 0..3), "out.parquet"]).current_dir(yard.path("")).env_clear();
-    Running::spawn(command.env("HOME", yard.path("home"))).wait().expect(0);
-    yard.expect_ids("out.parquet", 0..3);
-}
-
-#[test]
 fn a_panic_in_any_call_fails_the_run_by_name_and_publishes_nothing() {
     let mut yard = Yard::for_faults();
     yard.threads = Some(3);

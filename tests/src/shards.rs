@@ -63,7 +63,7 @@ fn blocks_of_one_file_resume_alone_and_stay_put_as_the_input_grows() {
     let spec = slowed(checkpointed(pipeline(source, to_file("jsonl", "out/")), 1));
     for index in ["0/2", "1/2"] {
         let mut command = yard.run_command(&spec);
-        Running::spawn(command.args(["--shard", index]).env("PIPEYARD_CRASH_AT", "settled:5")).wait().expect(-9);
+        Running::spawn(command.args(["--shard", index]).env("PIPEYARD_CRASH_AT", "settled:5")).wait().expect(KILLED);
     }
     assert!(run_all(&yard, &spec, 2).iter().all(|read| (10..19).contains(read)));
     expect_once(&yard, 0..36);

@@ -11,8 +11,7 @@ fn slow(count: Option<u64>, path: &str) -> Value {
 
 fn start_writing(yard: &Yard, spec: &Value) -> Running {
     let run = yard.start(spec);
-    let has_file = |staged: &std::path::PathBuf| staged.read_dir().is_ok_and(|mut items| items.next().is_some());
-    wait_until("records are staged", || yard.leftovers().iter().any(has_file));
+    wait_until("records are staged", || yard.has_staged());
     run
 }
 
@@ -61,7 +60,9 @@ fn a_second_signal_exits_at_once() {
 fn a_signal_ends_the_wait_for_an_outage() {
     let yard = Yard::for_faults();
     let source = json!({"faulty-source": {"fault": {"call": "next", "kind": "outage"}}});
-    let run = yard.start(&checkpointed(pipeline(source, to_file("jsonl", "out/")), 5));
+    let mut spec = checkpointed(pipeline(source, to_file("jsonl", "out/")), 5);
+    spec["retry"] = json!({"firstWaitMs": HOUR_MS, "maxWaitMs": HOUR_MS, "budgetMs": 2 * HOUR_MS});
+    let run = yard.start(&spec);
     wait_until("it backs off", || run.stderr().contains("trying again"));
     run.stop(Signal::TERM).expect(1).says(&["stopped during an outage"]);
 }

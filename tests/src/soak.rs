@@ -38,7 +38,7 @@ fn kills_at_random_moments_neither_lose_nor_repeat_a_record() {
             let run = stormy.start(&spec);
             std::thread::sleep(whole_run.mul_f64(random.f64() * 0.6));
             let outcome = run.stop(Signal::KILL);
-            if outcome.status != -Signal::KILL.as_raw() {
+            if outcome.status != KILLED {
                 assert!([0, 3].contains(&outcome.status), "{outcome:?}");
                 break;
             }

@@ -137,6 +137,10 @@ impl Yard {
         found
     }
 
+    pub fn has_staged(&self) -> bool {
+        self.leftovers().iter().any(|staged| staged.read_dir().is_ok_and(|mut items| items.next().is_some()))
+    }
+
     /// Of a path whose name holds its format.
     #[track_caller]
     pub fn content(&self, name: &str) -> Content {

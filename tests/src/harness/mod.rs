@@ -13,6 +13,10 @@ pub use yard::{Outcome, Running, Yard, binary, repository, test_plugin};
 
 /// Generous, since tests share a small machine. Nothing here measures speed.
 pub const PATIENCE: Duration = Duration::from_secs(120);
+/// For an option whose time must never come.
+pub const HOUR_MS: u64 = 3_600_000;
+/// The [`Outcome::status`] of a process that SIGKILL ended.
+pub const KILLED: i32 = -9;
 
 #[track_caller]
 pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {

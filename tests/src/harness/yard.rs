@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::{NamedTempFile, TempDir};
 
-use super::wait_until;
+use super::{KILLED, wait_until};
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -242,7 +242,7 @@ impl Yard {
             let (covered, mut run) = (self.checkpointed_records(), self.start(spec));
             wait_until("there is a new checkpoint", || run.has_ended() || self.checkpointed_records() > covered);
             std::thread::sleep(Duration::from_micros(fastrand::Rng::with_seed(kill).u64(..interval * 1000)));
-            run.stop(Signal::KILL).expect(-Signal::KILL.as_raw());
+            run.stop(Signal::KILL).expect(KILLED);
         }
     }
 

@@ -11,10 +11,18 @@ use super::{
 };
 use crate::harness::{Running, Yard, checkpointed, pipeline, to_file, wait_until};
 
+/// Its session outlasts the test, so a busy machine cannot get it expelled, and it is gone only if it leaves.
 fn member(kafka: &Kafka, topic: &str, group: &str, assignor: &str) -> Value {
     let properties =
-        json!({"session.timeout.ms": 3000, "heartbeat.interval.ms": 100, "partition.assignment.strategy": assignor});
+        json!({"session.timeout.ms": 280_000, "heartbeat.interval.ms": 100, "partition.assignment.strategy": assignor});
     kafka.source(topic, json!({"groupId": group, "stopAtEnd": false, "properties": properties}))
+}
+
+/// One that the group soon gives up on once it is killed or frozen.
+fn mortal_member(kafka: &Kafka, topic: &str, group: &str) -> Value {
+    let mut source = member(kafka, topic, group, "range");
+    source["kafka-source"]["properties"]["session.timeout.ms"] = 3000.into();
+    source
 }
 
 /// Sends rising ids to all partitions for as long as `act` runs, and gives their count.
@@ -140,7 +148,7 @@ fn a_stateful_pipeline_refuses_to_share_its_partitions() {
 pub fn shake_three_members(kafka: &Kafka, emitter: Value) -> i64 {
     let (topic, name, yards) = (kafka.topic(6), unique(), [Yard::new(), Yard::new(), Yard::new()]);
     let group = kafka.group(&name);
-    let spec = checkpointed(pipeline(member(kafka, &topic, &name, "range"), emitter), 200);
+    let spec = checkpointed(pipeline(mortal_member(kafka, &topic, &name), emitter), 200);
     let mut runs: Vec<Running> = yards.iter().map(|yard| yard.start(&spec)).collect();
     let works = |yard: &Yard| {
         let before = yard.checkpointed_records();
@@ -189,7 +197,7 @@ fn three_members_write_each_message_once_to_a_topic_through_kills_and_a_freeze()
 fn a_member_that_froze_with_records_in_hand_cannot_commit_them() {
     let kafka = Kafka::shared();
     let (from, to, name, yards) = (kafka.topic(1), kafka.topic(1), unique(), [Yard::new(), Yard::new()]);
-    let spec = pipeline(member(&kafka, &from, &name, "range"), kafka.emitter(&to, json!({"exactlyOnce": true})));
+    let spec = pipeline(mortal_member(&kafka, &from, &name), kafka.emitter(&to, json!({"exactlyOnce": true})));
     kafka.send_ids(&from, 1, 0..50);
     let mut frozen = yards[0].start(&checkpointed(spec.clone(), 3_600_000));
     wait_until("its transaction has the records", || kafka.uncommitted_end(&to) >= 50);

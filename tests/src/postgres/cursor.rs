@@ -108,16 +108,18 @@ fn polling_follows_overlapping_writers_through_kills() {
 fn a_large_table_resumes_in_the_middle() {
     let database = Database::new(
         "create table t (region text, id int, batch int, pad text, primary key (region, id));
-         insert into t select 'it''s ' || id % 3, id, id / 4000, repeat('x', 900) from generate_series(1, 12000) id",
+         insert into t select 'it''s ' || id % 3, id, id / 4000, repeat('x', 900) from generate_series(1, 30000) id",
     );
     for options in [json!({"table": "t"}), json!({"query": "table t", "cursor": ["batch"]})] {
-        let (yard, spec) = (Yard::new(), checkpointed(reading(&database, options), 1));
+        let (mut yard, spec) = (Yard::new(), checkpointed(reading(&database, options), 1));
+        // Reading goes on during a checkpoint. With one thread, three slow ones still cannot cover the table.
+        yard.threads = Some(1);
         while yard.run_to_crash(&spec, "settled", 3).status == -9 && yard.checkpointed_records() < 3000 {}
         let covered = yard.checkpointed_records();
-        assert!((3000..12_000).contains(&covered), "{covered}");
+        assert!((3000..30_000).contains(&covered), "{covered}");
         yard.run(&spec).expect(0);
-        assert_eq!(yard.summary()["read"], 12_000 - covered);
-        assert_each_once(&yard, 12_000);
+        assert_eq!(yard.summary()["read"], 30_000 - covered);
+        assert_each_once(&yard, 30_000);
     }
 }
 

@@ -1,9 +1,13 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::Write,
+    process::Stdio,
+};
 
 use serde_json::{Value, json};
 
 use super::Redis;
-use crate::harness::{Yard, dead_lettered, pipeline, wait_until};
+use crate::harness::{Running, Yard, dead_lettered, pipeline, wait_until};
 
 fn writing(redis: &Redis, source: Value, mut options: Value) -> Value {
     options["url"] = redis.url.clone().into();
@@ -80,10 +84,16 @@ fn hashes_are_updated_and_a_row_without_a_usable_key_is_rejected() {
 #[test]
 fn a_restart_in_mid_run_loses_nothing() {
     let (mut redis, yard) = (Redis::start(&["--appendonly", "yes", "--appendfsync", "always"]), Yard::new());
-    let source = json!({"generator-source": {"count": 3000, "ratePerSecond": 1000}});
-    let run = yard.start(&writing(&redis, source, json!({"stream": "s"})));
+    let spec = writing(&redis, json!({"jsonl-source": {"path": "-"}}), json!({"stream": "s"}));
+    let mut run = Running::spawn(yard.run_command(&spec).stdin(Stdio::piped()));
+    let mut input = run.child.stdin.take().unwrap();
+    let lines = |ids: std::ops::Range<u32>| ids.map(|id| format!("{{\"id\":{id}}}\n")).collect::<String>();
+    input.write_all(lines(0..1500).as_bytes()).unwrap();
     wait_until("some are written", || redis.call::<u64>("XLEN s") > 0);
     redis.run("CLIENT PAUSE 100000 WRITE");
+    input.write_all(lines(1500..3000).as_bytes()).unwrap();
+    drop(input);
+    wait_until("a write is under way", || redis.call::<String>("INFO clients").contains("blocked_clients:1"));
     redis.crash_and_restart(|| run.stderr().contains("trying again"));
     run.wait().expect(0);
     assert_eq!(entries(&redis, "s").into_iter().collect::<BTreeSet<_>>().len(), 3000);

@@ -3,7 +3,7 @@
 use arrow_schema::DataType;
 use serde_json::json;
 
-use super::{ALL_OUTPUTS, KILLED, Scenario};
+use super::{ALL_OUTPUTS, Scenario};
 use crate::harness::*;
 
 /// Each step, with how often one checkpoint passes it.
@@ -61,7 +61,7 @@ fn every_columnar_input_survives_every_step() {
 fn a_kill_at_any_step_of_publishing_is_finished_by_the_next_run() {
     for transactions in [0, 2] {
         let outputs = &["o.parquet", "jsonl/"];
-        let scenario = Scenario { input: "in.csv", ids: 0..100, outputs, transactions, interval_ms: 1_000_000 };
+        let scenario = Scenario { input: "in.csv", ids: 0..100, outputs, transactions, interval_ms: HOUR_MS };
         let expected = scenario.undisturbed(&Yard::for_faults());
         for (step, passes) in steps(2 + transactions as u32).into_iter().skip(1) {
             for count in (1..=passes).filter(|&count| step == "emitter-committed" || count == passes) {
@@ -83,7 +83,7 @@ fn a_kill_at_any_step_of_publishing_is_finished_by_the_next_run() {
 fn adding_to_one_file_survives_every_step() {
     let outputs = &["o.csv", "o.jsonl.gz", "o.parquet", "o.arrow"];
     let (yard, mut end) = (Yard::for_faults(), 10);
-    let mut spec = checkpointed(json!({"source": from_file(yard.write_table("in.jsonl", 0..end))}), 1_000_000);
+    let mut spec = checkpointed(json!({"source": from_file(yard.write_table("in.jsonl", 0..end))}), HOUR_MS);
     outputs.iter().for_each(|path| spec["emitters"][path] = to_file(format_of(path), path));
     yard.run(&spec).expect(0);
     for (step, passes) in steps(2).into_iter().filter(|(step, _)| !step.starts_with("letters")) {

@@ -5,7 +5,6 @@ use std::fs;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::KILLED;
 use crate::harness::*;
 
 fn following(path: &str) -> Value {
@@ -73,7 +72,8 @@ fn a_followed_file_that_is_cut_edited_or_replaced_stops_the_run() {
 fn frequent_checkpoints_and_kills_leave_one_part() {
     let yard = Yard::new();
     let source = json!({"generator-source": {"ratePerSecond": 2000}});
-    let spec = checkpointed(pipeline(source, to_file("parquet", "parquet/")), 5);
+    let emitter = with(to_file("parquet", "parquet/"), json!({"maxFileAgeMs": HOUR_MS}));
+    let spec = checkpointed(pipeline(source, emitter), 5);
     yard.kill_repeatedly(&spec, 3);
     let (covered, run) = (yard.checkpointed_records(), yard.start(&spec));
     wait_until("it has resumed", || yard.checkpointed_records() > covered);

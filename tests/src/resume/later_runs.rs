@@ -5,7 +5,6 @@ use std::fs;
 use arrow_schema::DataType;
 use serde_json::{Value, json};
 
-use super::KILLED;
 use crate::harness::*;
 
 fn resuming(from: &str, to: &str) -> Value {

@@ -12,8 +12,6 @@ use serde_json::{Value, json};
 
 use crate::harness::*;
 
-const KILLED: i32 = -9;
-
 /// A pipeline with everything that a checkpoint must keep in step: each kind of file output, transactions, a
 /// transform's state, and dead letters from every stage.
 pub struct Scenario {

@@ -5,7 +5,6 @@ use std::fs;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::KILLED;
 use crate::harness::*;
 
 fn finished() -> (Yard, Value) {
@@ -74,9 +73,7 @@ fn a_second_run_is_refused() {
     for (spec, phrase) in [(checkpointed(endless.clone(), 5), "is using the state"), (endless, "is writing out/")] {
         let yard = Yard::new();
         let first = yard.start(&spec);
-        wait_until("the first is writing", || {
-            yard.leftovers().iter().any(|path| path.read_dir().is_ok_and(|mut items| items.next().is_some()))
-        });
+        wait_until("the first is writing", || yard.has_staged());
         yard.call(&["run", "spec.json"]).expect(1).says(&["another run", phrase]);
         yard.call(&["checkpoint", "reset", "spec.json"]).expect(if spec["checkpoint"].is_null() { 2 } else { 1 });
         first.stop(Signal::TERM).expect(0);

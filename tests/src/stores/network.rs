@@ -1,11 +1,8 @@
 //! What the cloud stores send, and how they take outages, lost answers and odd keys.
 
-use std::{
-    sync::{
-        Arc, Barrier,
-        atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
-    },
-    time::{Duration, Instant},
+use std::sync::{
+    Arc, Barrier,
+    atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst},
 };
 
 use parking_lot::Mutex;
@@ -136,9 +133,8 @@ fn a_wrong_address_or_bucket_fails_quickly(kind: Kind) {
         for (from, to) in
             [(&*place.url("a.csv"), "out.csv"), (place.yard.write("in.csv", "id\n0\n"), &place.url("a.csv"))]
         {
-            let began = Instant::now();
-            place.yard.call(&["copy", from, to]).expect(1).says(phrases);
-            assert!(began.elapsed() < Duration::from_secs(15));
+            let stderr = place.yard.call(&["copy", from, to]).expect(1).says(phrases).stderr;
+            assert!(!stderr.contains("gave up"), "it spent the budget of an outage: {stderr}");
         }
     };
     // MinIO tells nobody who has not signed in which buckets there are.
@@ -151,10 +147,9 @@ fn a_wrong_address_or_bucket_fails_quickly(kind: Kind) {
 #[test]
 fn a_server_that_never_answers_fails_quickly() {
     let mut place = Place::new(Kind::S3);
-    let _proxy = Proxy::before(&mut place, |_| Fate::Stall);
-    let began = Instant::now();
-    place.yard.call(&["copy", &place.url("a.csv"), "out.csv"]).expect(1).says(&["no answer", "timed out"]);
-    assert!(began.elapsed() < Duration::from_secs(15));
+    let proxy = Proxy::before(&mut place, |_| Fate::Stall);
+    place.yard.call(&["copy", &place.url("a.csv"), "out.csv"]).expect(1).says(&["no answer", "timed out after 6 s"]);
+    assert!(proxy.log().seen.len() <= 2, "it kept trying");
 }
 
 /// Kills a run just after each of its requests that changes anything.
@@ -262,6 +257,8 @@ fn hundreds_of_partitions_share_one_put_a_checkpoint() {
     let rows = (0..16_000).map(|id| format!("{id},p{},{filler}\n", id % PARTITIONS));
     let text: String = std::iter::once("id,k,text\n".to_owned()).chain(rows).collect();
     let proxy = Proxy::before(&mut place, |_| Fate::Pass);
+    // More threads could read the whole input while the first checkpoint is under way.
+    place.yard.threads = Some(2);
     let emitter = json!({"csv-emitter": {"path": place.url("out/"), "partitionBy": ["k"]}});
     let spec = checkpointed(pipeline(source("csv", place.yard.write("in.csv", text)), emitter), 1);
     place.yard.run_to_crash(&spec, "settled", 2).expect(-9);

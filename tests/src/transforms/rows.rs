@@ -61,15 +61,17 @@ fn without_a_time_column_keys_expire_by_the_clock() {
 #[test]
 fn each_key_passes_once_through_kills() {
     let yard = Yard::new();
-    let source = json!({"generator-source": {"count": 30_000, "ratePerSecond": 10_000}});
-    let mut spec = checkpointed(pipeline(source, to_file("jsonl", "out/")), 20);
+    let numbers = |count: u64| json!({"generator-source": {"count": count, "ratePerSecond": 10_000}});
+    let mut spec = checkpointed(pipeline(numbers(1 << 40), to_file("jsonl", "out/")), 20);
     spec["transforms"] = json!([
         {"sql-transform": {"query": "select case when id % 2 = 0 then id / 2 else id / 20 end as k from input"}},
         {"dedupe-transform": {"key": ["k"]}},
     ]);
     yard.kill_repeatedly(&spec, 4);
+    let keys = yard.checkpointed_records() / 2 + 5000;
+    spec["source"] = numbers(2 * keys);
     yard.run(&spec).expect(0);
-    assert_eq!(column(&yard.jsonl("out/"), "k"), json!((0..15_000).collect::<Vec<_>>()));
+    assert_eq!(column(&yard.jsonl("out/"), "k"), json!((0..keys).collect::<Vec<_>>()));
 }
 
 #[test]
