@@ -8,7 +8,7 @@ use std::{
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Running, Yard, checkpointed, pipeline, to_file, wait_until};
+use crate::harness::{HOUR_MS, Running, Yard, checkpointed, pipeline, to_file, wait_until};
 
 /// Starts a run on a port that the system picks, and gives that port.
 fn listening(yard: &Yard, spec: &Value) -> (Running, u16) {
@@ -40,14 +40,16 @@ fn rejects_are_counted_under_the_rule_that_they_broke_or_as_late() {
     let mut spec = checkpointed(pipeline(source, to_file("jsonl", "out/")), 10);
     spec["transforms"] = json!([
         {"check-transform": {"rules": {"positive": "n > 0", "small": "abs(n) < 10 and n <> -1"}}},
+        {"dedupe-transform": {"key": ["n"], "timeColumn": "at", "withinMs": HOUR_MS}},
         {"window-transform": {"timeColumn": "at", "tumblingMs": 1000, "aggregates": {"total": "sum(n)"}}},
     ]);
     spec["on-error"] = json!({"policy": "skip"});
     let (_run, port) = listening(&yard, &spec);
     wait_until("the records are checkpointed", || yard.checkpointed_records() == 3);
-    yard.write("in/b.csv", "at,n\n2024-01-01T00:00:00Z,1\n");
-    for cause in ["positive", "small", "late"] {
-        wait_until(cause, || get(port, "/metrics").contains(&format!("cause=\"{cause}\"}} 1\n")));
+    yard.write("in/b.csv", "at,n\n2024-01-01T00:00:00Z,2\n2024-01-01T23:59:00Z,3\n");
+    for (transform, cause) in [(1, "positive"), (1, "small"), (2, "late"), (3, "late")] {
+        let line = format!("{{stage=\"transform {transform}\",cause=\"{cause}\"}} 1\n");
+        wait_until(&line, || get(port, "/metrics").contains(&line));
     }
 }
 

@@ -1,6 +1,6 @@
 //! A transform's two stages: what it does to many parcels at once, and what it does to them in order.
 
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use pipeyard_plugin::{
     Changes, Context, Result, State, TYPES_KEY, TransformStart,
@@ -23,6 +23,8 @@ pub struct OpenTransform {
     part: Option<Part>,
     limit: Option<u64>,
     rows_out: AtomicU64,
+    /// Even under a limit of 0, the emitters are to learn the columns.
+    has_given_batch: AtomicBool,
 }
 
 pub fn open_transforms(pipeline: &Pipeline, saved: impl Fn(&Part) -> Result<State>) -> Result<Vec<OpenTransform>> {
@@ -43,6 +45,7 @@ pub fn open_transforms(pipeline: &Pipeline, saved: impl Fn(&Part) -> Result<Stat
             part,
             limit: step.plan.limit,
             rows_out,
+            has_given_batch: AtomicBool::new(false),
         });
     }
     Ok(transforms)
@@ -54,7 +57,9 @@ impl OpenTransform {
     }
 
     pub fn has_reached_limit(&self) -> bool {
-        self.limit.is_some_and(|limit| self.rows_out.load(SeqCst) >= limit && limit > 0)
+        self.limit.is_some_and(|limit| {
+            self.rows_out.load(SeqCst) >= limit && (limit > 0 || self.has_given_batch.load(SeqCst))
+        })
     }
 
     fn is_for(&self, parcel: &Parcel) -> bool {
@@ -88,6 +93,7 @@ impl OpenTransform {
         for batch in &mut parcel.batches {
             let rows = limit.saturating_sub(self.rows_out.load(SeqCst)).min(batch.num_rows() as u64);
             self.rows_out.fetch_add(rows, SeqCst);
+            self.has_given_batch.store(true, SeqCst);
             is_cut |= rows < batch.num_rows() as u64;
             *batch = batch.slice(0, rows as usize);
         }

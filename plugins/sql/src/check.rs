@@ -74,18 +74,18 @@ impl Transform for Check {
         let conditions = self.plans.get(batch.schema_ref(), || self.rules.iter().map(compile).collect())?;
 
         let (columns, mut faults) = (Value::columns_of(batch), Faults::default());
-        let mut first_broken = BTreeMap::new();
         for (rule, condition) in self.rules.iter().zip(conditions.iter()) {
             let holds = condition.evaluate(&Rows::all(&columns, batch.num_rows()))?;
-            faults.add(holds.is(false).set_indices().map(|row| (row as u32, rule.breach(batch, row))).collect());
-            faults.add(holds.faults.explained(&format!("the rule `{}` cannot be checked", rule.name)));
-            faults.rows().for_each(|row| _ = first_broken.entry(row as u32).or_insert(rule.name.as_str()));
+            let mut broken: Faults =
+                holds.is(false).set_indices().map(|row| (row as u32, rule.breach(batch, row))).collect();
+            broken.add(holds.faults.explained(&format!("the rule `{}` cannot be checked", rule.name)));
+            faults.add(broken.of_kind(&rule.name));
         }
         if faults.is_empty() {
             return Ok(batch.clone().into());
         }
         let kept = filter_record_batch(batch, &(!&faults.mask(batch.num_rows())).into())?;
-        Ok(Records { batches: vec![kept], rejects: faults.reject_as(batch, |row| first_broken.get(&row).copied())? })
+        Ok(Records { batches: vec![kept], rejects: faults.reject(batch)? })
     }
 
     fn plan(&self) -> TransformPlan {

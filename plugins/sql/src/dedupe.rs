@@ -16,7 +16,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    event_time::{EventTime, duration, time_text},
+    event_time::{EventTime, LATE, duration, time_text},
     expr::{Faults, Rows, Value},
     language::{Plans, column_index},
     state::{Cells, Journal, KeySet, Keys, cell_field, latest_types, refuse_shards},
@@ -190,7 +190,7 @@ impl Dedupe {
                 kept.push(row as u32);
             }
         }
-        faults.add(late.into_iter().collect());
+        faults.add(Faults::from_iter(late).of_kind(LATE));
         kept
     }
 

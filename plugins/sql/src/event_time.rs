@@ -21,6 +21,9 @@ use crate::{
     language::{Accessor, Catalog, column_index},
 };
 
+/// The kind of reject of a row that came after its time.
+pub const LATE: &str = "late";
+
 const MICROS_A_DAY: i64 = 86_400_000_000;
 /// The years 0 to 9999. Beyond them, a number was meant in another unit.
 const CALENDAR: Range<i64> = -719_528 * MICROS_A_DAY..2_932_897 * MICROS_A_DAY;

@@ -74,10 +74,69 @@ fn numbers_stay_exact() {
         ("n * 1.5", "[3.0,-13835058055282163712.0,13510798882111489.5]", None),
         ("m * 0.1 + 0.2", "[0.2,0.1,0.6]", None),
         ("floor(n)", "[2,-9223372036854775808,9007199254740993]", None),
+        ("trunc(n, 0)", "[2,-9223372036854775808,9007199254740993]", None),
+        ("trunc(n, -1)", "[0,-9223372036854775800,9007199254740990]", None),
+        ("nullif(-f, 0)", "[-19.99,-1e+308,null]", None),
         ("n = 9007199254740992.0", "[false,false,false]", None),
         ("f > 19.98 and f in (19.99, 1e308)", "[true,true,false]", None),
         ("m / 3.0", "[0.0,-0.3333333333333333,1.3333333333333333]", None),
     ]);
+}
+
+/// `cases` are expressions over one row, and their values as JSON.
+#[track_caller]
+fn check_on(row: &str, cases: &[(&str, &str)]) {
+    let yard = Yard::new();
+    let items: Vec<String> = cases.iter().zip(0..).map(|((expr, _), index)| format!("{expr} as v{index}")).collect();
+    let text = format!("select {} from input", items.join(", "));
+    yard.run(&through(yard.write("a.jsonl", row), query(&text))).expect(0);
+    let found = &yard.jsonl("out.jsonl")[0];
+    for ((expr, value), index) in cases.iter().zip(0..) {
+        assert_eq!(found[format!("v{index}")].to_string(), *value, "{expr}");
+    }
+}
+
+#[test]
+fn text_is_not_cut_to_the_type_that_it_meets() {
+    let row = r#"{"s":"10.04","big":"1000.5","l":["10.04"],"at":"2025-01-02T03:00:00Z"}"#;
+    check_on(
+        row,
+        &[
+            ("s = 10.0", "false"),
+            ("s = 10.040", "true"),
+            ("s > 10.0 and big > 10.0", "true"),
+            ("s in (10.0, 2.5)", "false"),
+            ("s between 9.0 and 10.0", "false"),
+            ("case s when 10.0 then 1.5 else 2.5 end", "2.5"),
+            ("array_has(l, 10.0)", "false"),
+            ("at > date '2025-01-02'", "true"),
+            ("cast(at as date) < '2025-01-02 01:00:00'", "true"),
+            ("cast(at as date) = '2025-01-02'", "true"),
+            ("s || 1.50", r#""10.041.50""#),
+        ],
+    );
+    for expr in ["coalesce(s, 10.0)", "nullif(s, 10.0)", "greatest(10.0, s)", "[s, 10.0]"] {
+        let (yard, text) = (Yard::new(), format!("select {expr} as v from input"));
+        yard.run(&through(yard.write("a.jsonl", row), query(&text))).expect(2).says(&["`s` is text", "cast it"]);
+    }
+}
+
+#[test]
+fn a_time_moves_by_the_whole_of_an_interval() {
+    check_on(
+        r#"{"day":"2025-01-02","step":"90 minutes"}"#,
+        &[
+            ("day::date - interval '1 hour'", r#""2025-01-01T23:00:00""#),
+            ("interval '36 hours' + day::date", r#""2025-01-03T12:00:00""#),
+            ("day::date + step::interval", r#""2025-01-02T01:30:00""#),
+            ("day::date + time '10:00:00'", r#""2025-01-02T10:00:00""#),
+            ("day::date + interval '1 month 1 day'", r#""2025-02-03""#),
+            ("day::date + 1", r#""2025-01-03""#),
+            ("day::timestamp(0) + interval '500 milliseconds'", r#""2025-01-02T00:00:00.500""#),
+            ("day::timestamp + interval '1 nanosecond'", r#""2025-01-02T00:00:00.000000001""#),
+            ("day::timestamp(0) + ((day || 'T00:00:00.5')::timestamp - day::date)", r#""2025-01-02T00:00:00.500""#),
+        ],
+    );
 }
 
 #[test]
@@ -209,6 +268,10 @@ fn limit_counts_over_the_whole_stream_and_ends_an_endless_one() {
     spec["transforms"] = query("select id from input where id % 10000 = 0 limit 4");
     yard.run(&spec).expect(0);
     assert_eq!(column(&yard.jsonl("out/"), "id"), json!([0, 10_000, 20_000, 30_000]));
+
+    let mut spec = pipeline(json!({"generator-source": {}}), to_file("csv", "-"));
+    spec["transforms"] = query("select id, paid from input limit 0");
+    assert_eq!(yard.run(&spec).expect(0).stdout, "id,paid\n");
 }
 
 #[test]

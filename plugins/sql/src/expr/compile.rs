@@ -6,40 +6,33 @@ use datafusion_common::{
     Column, DFSchema, Result, ScalarValue,
     arrow::{
         compute::can_cast_types,
-        datatypes::{
-            DataType, Field, Schema,
-            TimeUnit::{Microsecond, Nanosecond},
-        },
+        datatypes::{DataType, Field, Schema},
     },
     plan_err,
-    tree_node::{Transformed, TreeNode, TreeNodeRecursion, TreeNodeRewriter},
+    tree_node::{Transformed, TreeNode},
 };
 use datafusion_expr::{
     Between, BinaryExpr, Case, Cast, Expr, ExprSchemable, Operator, Volatility,
     execution_props::ExecutionProps,
-    expr::{Alias, ScalarFunction},
+    expr::Alias,
     lit,
     physical_planning_context::PhysicalPlanningContext,
     simplify::{ExprSimplifyResult, SimplifyContext},
 };
-use datafusion_optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr, expressions};
-use pipeyard_codec::scalar::{excerpt, is_json, type_name};
+use pipeyard_codec::scalar::{excerpt, type_name};
 
 use super::{
     Branch, Node, Rows,
+    coerce::{cast, coerce, unquoted},
     kernel::{Kernel, Operation},
     shown,
 };
-use crate::language::{Accessor, is_accessor, plain_name};
+use crate::language::{Accessor, plain_name};
 
 /// Functions that only stand for another expression.
 const SHORTHANDS: [&str; 5] = ["nvl2", "arrow_cast", "arrow_try_cast", "cast_to_type", "try_cast_to_type"];
 const CLOCKS: [&str; 3] = ["now", "current_date", "current_time"];
-/// Functions that give one of their arguments, of whatever type.
-const CHOOSERS: [&str; 5] = ["coalesce", "nvl", "nullif", "greatest", "least"];
-/// Functions whose arguments need not be of one type.
-const CONTAINERS: [&str; 2] = ["struct", "named_struct"];
 
 /// A condition, for WHERE or a rule.
 pub fn compile_condition(condition: Expr, schema: &DFSchema) -> Result<Node> {
@@ -48,71 +41,6 @@ pub fn compile_condition(condition: Expr, schema: &DFSchema) -> Result<Node> {
         DataType::Boolean | DataType::Null => lower_as(&condition, &DataType::Boolean, schema),
         _ => plan_err!("`{}` is not a condition: it is neither true nor false", text_of(&condition)),
     }
-}
-
-/// Makes the types of operands agree.
-pub fn coerce(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let mut rewriter = TypeCoercionRewriter::new(schema);
-    let coerce_top = |expr| {
-        let expr = keep_exact(expr, schema)?;
-        let is_in_nanoseconds =
-            |operand: &Expr| matches!(operand.get_type(schema), Ok(DataType::Timestamp(Nanosecond, _)));
-        let mut needs_nanoseconds = matches!(&expr, Expr::ScalarFunction(call) if !CHOOSERS.contains(&call.name()));
-        expr.apply_children(|operand| {
-            needs_nanoseconds |= is_in_nanoseconds(operand);
-            Ok(TreeNodeRecursion::Continue)
-        })?;
-        let expr = rewriter.f_up(expr)?.data;
-        Ok(Transformed::yes(if needs_nanoseconds { expr } else { expr.map_children(in_microseconds)?.data }))
-    };
-    Ok(expr.transform_up(coerce_top)?.data)
-}
-
-/// DataFusion lets times of different types meet in nanoseconds, which end in 2262, long before many a "valid until".
-fn in_microseconds(operand: Expr) -> Result<Transformed<Expr>> {
-    let Expr::Cast(Cast { expr, field }) = &operand else { return Ok(Transformed::no(operand)) };
-    let DataType::Timestamp(Nanosecond, zone) = field.data_type() else { return Ok(Transformed::no(operand)) };
-    Ok(Transformed::yes(cast((**expr).clone(), DataType::Timestamp(Microsecond, zone.clone()))))
-}
-
-fn cast(expr: Expr, to: DataType) -> Expr {
-    Expr::Cast(Cast::new(Box::new(expr), to))
-}
-
-pub fn unquoted(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    Ok(if is_json(&expr.to_field(schema)?.1) { Accessor::Text.call(vec![expr]) } else { expr })
-}
-
-/// Settles, before DataFusion's own coercion, the cases in which that would lose digits or misread JSON.
-fn keep_exact(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    match &expr {
-        Expr::Alias(_) => return Ok(expr),
-        _ if is_accessor(&expr) => return Ok(expr),
-        Expr::ScalarFunction(call) if call.name() == "now" => {
-            return Ok(cast(expr, DataType::Timestamp(Microsecond, Some("UTC".into()))));
-        }
-        // These would pass an integer through a float.
-        Expr::ScalarFunction(ScalarFunction { func, args })
-            if ["round", "floor", "ceil", "trunc"].contains(&func.name())
-                && args.len() == 1
-                && args[0].get_type(schema)?.is_integer() =>
-        {
-            return Ok(args[0].clone());
-        }
-        _ => {}
-    }
-    // A decimal cannot hold every float, nor the digits of most quotients.
-    let mut is_approximate = matches!(expr, Expr::BinaryExpr(BinaryExpr { op: Operator::Divide, .. }));
-    let is_container = matches!(&expr, Expr::ScalarFunction(call) if CONTAINERS.contains(&call.name()));
-    let expr = expr.map_children(|operand| {
-        is_approximate |= !is_container && operand.get_type(schema)?.is_floating();
-        unquoted(operand, schema).map(Transformed::yes)
-    })?;
-    let expr = expr.data.map_children(|operand| {
-        let converts = is_approximate && operand.get_type(schema)?.is_decimal();
-        Ok(Transformed::yes(if converts { cast(operand, DataType::Float64) } else { operand }))
-    })?;
-    Ok(expr.data)
 }
 
 /// `expr` must have been through [`coerce`].
@@ -142,17 +70,23 @@ pub fn lower(expr: &Expr, schema: &DFSchema) -> Result<Node> {
         Expr::Negative(operand) if data_type.is_integer() => {
             lower(&(lit(ScalarValue::new_zero(&data_type)?) - (**operand).clone()), schema)
         }
-        Expr::Case(Case { expr: subject, when_then_expr, else_expr }) => {
-            let when = |(when, then): &(Box<Expr>, Box<Expr>)| match subject {
-                Some(subject) => branch(Some(&(**subject).clone().eq((**when).clone())), then),
-                None => branch(Some(when), then),
-            };
+        Expr::Case(Case { expr: None, when_then_expr, else_expr }) => {
+            let when = |(when, then): &(Box<Expr>, Box<Expr>)| branch(Some(when), then);
             let branches = when_then_expr.iter().map(when).chain(else_expr.iter().map(|value| branch(None, value)));
             Ok(Node::Choice(branches.collect::<Result<_>>()?, data_type.clone()))
         }
         Expr::ScalarFunction(call) if ["coalesce", "nvl"].contains(&call.name()) => {
             let branches = call.args.iter().map(|value| branch(None, value));
             Ok(Node::Choice(branches.collect::<Result<_>>()?, data_type.clone()))
+        }
+        // DataFusion's own tells the two zeros apart.
+        Expr::ScalarFunction(call)
+            if call.name() == "nullif"
+                && data_type.is_floating()
+                && let [value, other] = &call.args[..] =>
+        {
+            let null = branch(Some(&value.clone().eq(other.clone())), &lit(ScalarValue::Null))?;
+            Ok(Node::Choice(vec![null, branch(None, value)?], data_type.clone()))
         }
         Expr::ScalarFunction(call) if CLOCKS.contains(&call.name()) => Ok(Node::Clock(call.func.clone())),
         Expr::ScalarFunction(call) if SHORTHANDS.contains(&call.name()) => {
@@ -237,7 +171,7 @@ fn operation(shallow: &Expr, operands: Schema, data_type: &DataType) -> Result<O
 }
 
 /// Close to what the user wrote. A column prints as its bare name, so literals are made into columns.
-fn text_of(expr: &Expr) -> String {
+pub fn text_of(expr: &Expr) -> String {
     let plain = expr.clone().transform_up(|expr| {
         let text = match expr {
             Expr::Column(column) => plain_name(&column.name).into(),

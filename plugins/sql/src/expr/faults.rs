@@ -1,5 +1,7 @@
 //! The rows that failed, and why.
 
+use std::sync::Arc;
+
 use datafusion_common::{
     Result,
     arrow::{
@@ -12,40 +14,59 @@ use datafusion_common::{
 use pipeyard_codec::scalar::excerpt;
 use pipeyard_plugin::Reject;
 
-/// In row order, with the first cause found for each row.
+#[derive(Clone)]
+struct Fault {
+    row: u32,
+    cause: String,
+    /// See [`Reject::kind`].
+    kind: Option<Arc<str>>,
+}
+
+/// In row order, with the first fault found in each row.
 #[derive(Clone, Default)]
-pub struct Faults(Vec<(u32, String)>);
+pub struct Faults(Vec<Fault>);
 
 impl FromIterator<(u32, String)> for Faults {
     fn from_iter<I: IntoIterator<Item = (u32, String)>>(faults: I) -> Self {
-        let mut faults: Vec<_> = faults.into_iter().collect();
-        faults.sort_by_key(|(row, _)| *row);
-        faults.dedup_by_key(|(row, _)| *row);
-        Self(faults)
+        Self::new(faults.into_iter().map(|(row, cause)| Fault { row, cause, kind: None }))
     }
 }
 
 impl Faults {
+    fn new(faults: impl Iterator<Item = Fault>) -> Self {
+        let mut faults: Vec<_> = faults.collect();
+        faults.sort_by_key(|fault| fault.row);
+        faults.dedup_by_key(|fault| fault.row);
+        Self(faults)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
     pub fn rows(&self) -> impl Iterator<Item = usize> {
-        self.0.iter().map(|(row, _)| *row as usize)
+        self.0.iter().map(|fault| fault.row as usize)
     }
 
     pub fn add(&mut self, later: Self) {
         if !later.is_empty() {
-            *self = std::mem::take(&mut self.0).into_iter().chain(later.0).collect();
+            *self = Self::new(std::mem::take(&mut self.0).into_iter().chain(later.0));
         }
     }
 
     pub fn retain(&mut self, keep: impl Fn(u32) -> bool) {
-        self.0.retain(|(row, _)| keep(*row));
+        self.0.retain(|fault| keep(fault.row));
     }
 
-    pub fn explained(self, context: &str) -> Self {
-        Self(self.0.into_iter().map(|(row, cause)| (row, format!("{context}: {cause}"))).collect())
+    pub fn explained(mut self, context: &str) -> Self {
+        self.0.iter_mut().for_each(|fault| fault.cause = format!("{context}: {}", fault.cause));
+        self
+    }
+
+    pub fn of_kind(mut self, kind: &str) -> Self {
+        let kind = Arc::from(kind);
+        self.0.iter_mut().for_each(|fault| fault.kind = Some(Arc::clone(&kind)));
+        self
     }
 
     pub fn mask(&self, len: usize) -> BooleanBuffer {
@@ -58,39 +79,34 @@ impl Faults {
     /// The faults of a column that is made of these rows, which must not fall.
     pub fn gather(&self, rows: &[u32]) -> Self {
         let mut gathered = Vec::new();
-        for (row, cause) in &self.0 {
-            let copies = rows.partition_point(|other| other < row)..rows.partition_point(|other| other <= row);
-            gathered.extend(copies.map(|position| (position as u32, cause.clone())));
+        for fault in &self.0 {
+            let copies = rows.partition_point(|row| *row < fault.row)..rows.partition_point(|row| *row <= fault.row);
+            gathered.extend(copies.map(|position| Fault { row: position as u32, ..fault.clone() }));
         }
         Self(gathered)
     }
 
     /// The reverse of `gather`.
     pub fn scatter(self, rows: &[u32]) -> Self {
-        self.0.into_iter().map(|(position, cause)| (rows[position as usize], cause)).collect()
+        Self::new(self.0.into_iter().map(|fault| Fault { row: rows[fault.row as usize], ..fault }))
     }
 
     pub fn reject(self, batch: &RecordBatch) -> Result<Vec<Reject>> {
-        self.reject_as(batch, |_| None)
-    }
-
-    /// `kind` names a row's cause for the metrics.
-    pub fn reject_as<'a>(self, batch: &RecordBatch, kind: impl Fn(u32) -> Option<&'a str>) -> Result<Vec<Reject>> {
         if self.is_empty() {
             return Ok(Vec::new());
         }
         // A copy, so that rejects do not keep their whole batch in memory.
         let rows = match batch.num_columns() {
             0 => batch.clone(),
-            _ => take_record_batch(batch, &self.0.iter().map(|(row, _)| *row).collect::<UInt32Array>())?,
+            _ => take_record_batch(batch, &self.0.iter().map(|fault| fault.row).collect::<UInt32Array>())?,
         };
         let mut start = 0;
-        let reject = |alike: &[(u32, String)]| {
+        let reject = |alike: &[Fault]| {
             start += alike.len();
-            let reject = Reject::rows(rows.slice(start - alike.len(), alike.len()), &alike[0].1);
-            Reject { kind: kind(alike[0].0).map(Into::into), ..reject }
+            let reject = Reject::rows(rows.slice(start - alike.len(), alike.len()), &alike[0].cause);
+            Reject { kind: alike[0].kind.as_deref().map(Into::into), ..reject }
         };
-        Ok(self.0.chunk_by(|a, b| a.1 == b.1).map(reject).collect())
+        Ok(self.0.chunk_by(|a, b| a.cause == b.cause).map(reject).collect())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Evaluates expressions a column at a time, while a failure stays with its row.
 
 mod cast;
+mod coerce;
 mod compile;
 mod faults;
 mod kernel;
@@ -8,7 +9,8 @@ mod kernel;
 use std::sync::Arc;
 
 pub use cast::cast_losslessly;
-pub use compile::{coerce, compile_condition, lower, unquoted};
+pub use coerce::{coerce, unquoted};
+pub use compile::{compile_condition, lower};
 use datafusion_common::{
     Result, ScalarValue,
     arrow::{

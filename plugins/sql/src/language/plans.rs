@@ -67,7 +67,8 @@ pub fn unknown_name(kind: &str, name: &str, known: &[&str]) -> String {
             format!(" Did you mean `{nearest}`?")
         }
         Some(nearest) => format!(" Did you mean `{nearest}`? In SQL that is written \"{nearest}\"."),
-        None => String::new(),
+        // The source may have left the nearest out, as unused.
+        None => " `pipeyard preview` shows what it has.".into(),
     };
     format!(
         "the input has no {kind} `{name}`.{hint} If it comes only in later records, give it in the source's `schema`"

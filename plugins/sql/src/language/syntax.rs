@@ -11,7 +11,7 @@ use datafusion_sql::sqlparser::{
 };
 use indexmap::IndexMap;
 use pipeyard_codec::scalar::nearest_name;
-use pipeyard_plugin::{Error, Mistake};
+use pipeyard_plugin::{Error, Mistake, options::child_pointer};
 
 use super::catalog::{aggregate_function, function_names, scalar_function};
 
@@ -208,7 +208,7 @@ pub fn each_named<T>(
 ) -> Result<Vec<T>, Error> {
     let (mut items, mut mistakes) = (Vec::new(), Vec::new());
     for (name, text) in texts {
-        let pointer = format!("/{option}/{}", name.replace('~', "~0").replace('/', "~1"));
+        let pointer = child_pointer(&format!("/{option}"), name);
         match read(name, text) {
             Ok(item) => items.push(item),
             Err(message) => mistakes.push(Mistake { pointer, message: format!("`{name}`: {message}") }),

@@ -35,7 +35,8 @@ use serde::{Deserialize, Serialize};
 use summary::Summary;
 
 use crate::{
-    event_time::{instant, time_text},
+    event_time::{LATE, instant, time_text},
+    expr::Faults,
     language::Plans,
     state::{Journal, latest_types, refuse_shards},
 };
@@ -262,11 +263,8 @@ impl StatefulTransform for Window {
             summary = self.shared.summarise(&layout, &evaluated)?;
         }
         let late = |&row: &u32| (row, self.late(&layout.time.name, evaluated.times[row as usize]));
-        evaluated.faults.add(summary.late.iter().map(late).collect());
-        summary.late.sort_unstable();
-        let rejects =
-            evaluated.faults.reject_as(&batch, |row| summary.late.binary_search(&row).ok().map(|_| "late"))?;
-        let mut records = Records { batches: Vec::new(), rejects };
+        evaluated.faults.add(Faults::from_iter(summary.late.iter().map(late)).of_kind(LATE));
+        let mut records = Records { batches: Vec::new(), rejects: evaluated.faults.reject(&batch)? };
         self.absorb(summary.groups, &layout)?;
         records.extend(self.close_through(summary.closed)?);
         Ok(records)

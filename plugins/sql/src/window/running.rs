@@ -17,7 +17,7 @@ use datafusion_common::{
 
 use super::{
     float_sum::{FloatSum, LARGEST_TERM},
-    totals::{Count, Sum, TopRank, TopText, Total, Totals, WideSum},
+    totals::{Count, Sum, TopRank, TopText, Total, Totals, Whole, WideSum},
 };
 
 /// The group of a row that is in none.
@@ -87,12 +87,12 @@ impl Running {
             Self::Count | Self::Nothing => fold(input, groups, len, |count: &mut Count, _| count.0 += 1),
             Self::Sum if input.data_type() == &DataType::Int64 => {
                 let terms = input.as_primitive::<Int64Type>().values();
-                fold(input, groups, len, |sum: &mut Sum, row| sum.merge(&Sum(terms[row].into())))
+                fold(input, groups, len, |sum: &mut Sum, row| sum.merge(&Whole(terms[row].into())))
             }
             Self::Sum => {
                 let terms = cast(input, result)?;
                 let terms = terms.as_primitive::<Decimal128Type>().values();
-                fold(input, groups, len, |sum: &mut Sum, row| sum.merge(&Sum(terms[row])))
+                fold(input, groups, len, |sum: &mut Sum, row| sum.merge(&Whole(terms[row])))
             }
             Self::WideSum => {
                 let terms = cast(input, result)?;
@@ -106,7 +106,7 @@ impl Running {
             }
             Self::Rank { least } => {
                 let (ranks, inversion) = (ranks(&cast(input, result)?)?, -i128::from(least));
-                fold(input, groups, len, |top: &mut TopRank, row| top.merge(&TopRank(ranks[row] ^ inversion)))
+                fold(input, groups, len, |top: &mut TopRank, row| top.merge(&Whole(ranks[row] ^ inversion)))
             }
             Self::Text { least } => {
                 let texts = cast(input, result)?;

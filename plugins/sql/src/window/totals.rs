@@ -77,26 +77,33 @@ impl Total for Count {
 /// Lies outside every decimal's range.
 const NO_VALUE: i128 = i128::MIN;
 
-/// A sum of terms so short that it cannot overflow.
+/// The sum, or the greatest, of some whole numbers.
 #[derive(Clone)]
-pub struct Sum(pub i128);
+pub struct Whole<const ADDS: bool>(pub i128);
 
-impl Sum {
+/// A sum of terms so short that it cannot overflow.
+pub type Sum = Whole<true>;
+/// The greatest of some ranks. For a minimum, their bits are inverted.
+pub type TopRank = Whole<false>;
+
+impl<const ADDS: bool> Whole<ADDS> {
     pub fn value(&self) -> Option<i128> {
         (self.0 != NO_VALUE).then_some(self.0)
     }
 }
 
-impl Default for Sum {
+impl<const ADDS: bool> Default for Whole<ADDS> {
     fn default() -> Self {
         Self(NO_VALUE)
     }
 }
 
-impl Total for Sum {
+impl<const ADDS: bool> Total for Whole<ADDS> {
     #[inline]
     fn merge(&mut self, other: &Self) {
-        if let Some(term) = other.value() {
+        if !ADDS {
+            self.0 = self.0.max(other.0);
+        } else if let Some(term) = other.value() {
             self.0 = self.value().unwrap_or(0) + term;
         }
     }
@@ -128,37 +135,6 @@ impl Total for WideSum {
 
     fn read(input: &mut &[u8]) -> Self {
         Self(get_bytes(input).and_then(|bytes| bytes.try_into().ok()).map(i256::from_le_bytes))
-    }
-}
-
-/// The greatest of some ranks. For a minimum, their bits are inverted.
-#[derive(Clone)]
-pub struct TopRank(pub i128);
-
-impl TopRank {
-    pub fn value(&self) -> Option<i128> {
-        (self.0 != NO_VALUE).then_some(self.0)
-    }
-}
-
-impl Default for TopRank {
-    fn default() -> Self {
-        Self(NO_VALUE)
-    }
-}
-
-impl Total for TopRank {
-    #[inline]
-    fn merge(&mut self, other: &Self) {
-        self.0 = self.0.max(other.0);
-    }
-
-    fn write(&self, out: &mut Vec<u8>) {
-        out.put_i128_le(self.0);
-    }
-
-    fn read(input: &mut &[u8]) -> Self {
-        Self(input.get_i128_le())
     }
 }
 
