@@ -10,8 +10,9 @@
 //! - `pipeline`: a spec's components, created and checked against each other.
 //! - `registry`: finds and loads plugins, and answers their calls to the host.
 //! - `state`: checkpoints and dead letters on disk.
+//! - `control`: signals, cancellation and the retry policy.
 //! - `spec`: the JSON that users write.
-//! - `control`, `terminal`, `allocator`: signals and retries; logs and secrets; memory.
+//! - `terminal`, `allocator`: logs and secrets; memory.
 
 mod allocator;
 mod authoring;

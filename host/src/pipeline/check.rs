@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use pipeyard_plugin::{ErrorKind, Kind, Result, RunFacts, options::suggest};
+use pipeyard_plugin::{ErrorKind, Kind, Result, RunFacts};
 
-use super::{Guarantee, Pipeline, Purpose, Step};
+use super::{
+    Guarantee, Pipeline, Purpose, Step,
+    documents::{check_binding, check_components},
+};
 use crate::{
     control::Control,
     registry::{Registry, Services},
-    spec::{ComponentSpec, Document, DocumentSpec, Mistakes, Spec, tika::ParseMode},
+    spec::{ComponentSpec, Document, Mistakes, Spec, tika::ParseMode},
 };
-
-const DEFAULT_PARSER: &str = "default-parser";
 
 pub fn check(
     document: &Document,
@@ -48,7 +49,7 @@ pub fn check(
             mistakes.note("/emitters", format!("the spec needs at least one emitter, as in {example}"));
         }
         if let Some(documents) = &mut documents {
-            check_document_components(documents, &services, &facts, &mut mistakes)?;
+            check_components(documents, &services, &facts, &mut mistakes)?;
             if let Some(iterator) = &source {
                 check_binding(iterator, documents, &spec.emitters, &mut mistakes);
             }
@@ -70,7 +71,7 @@ pub fn check(
 }
 
 /// `None` if the component has mistakes, which are noted. Only a plugin's panic is an error.
-fn plan<P>(
+pub fn plan<P>(
     spec: ComponentSpec,
     mistakes: &mut Mistakes,
     ask: impl Fn(&ComponentSpec) -> Result<P>,
@@ -81,83 +82,6 @@ fn plan<P>(
         Err(error) => mistakes.note_error(&spec, &error),
     }
     Ok(None)
-}
-
-/// Also completes the list of parsers, in the order that they are tried.
-fn check_document_components(
-    documents: &mut DocumentSpec,
-    services: &Services,
-    facts: &RunFacts,
-    mistakes: &mut Mistakes,
-) -> Result<()> {
-    let parsers = &mut documents.parsers;
-    let unlisted =
-        |name: &str| ComponentSpec { name: name.into(), options: serde_json::Value::Null, pointer: "/parsers".into() };
-    if parsers.is_empty() {
-        parsers.push(unlisted(DEFAULT_PARSER));
-    }
-    if let Some(default) =
-        parsers.iter().position(|parser| parser.name == DEFAULT_PARSER).map(|index| parsers.remove(index))
-    {
-        // Tika's configs name some of its parsers beside the default one, which covers them here.
-        let is_covered = |parser: &ComponentSpec| {
-            let is_plain = parser.options.as_object().is_none_or(|options| options.is_empty());
-            is_plain
-                && TIKA_PARSERS.contains(&parser.name.as_str())
-                && services.registry.find(&parser.name, None).is_err()
-        };
-        parsers.retain(|parser| !is_covered(parser));
-        for entry in services.registry.of_kind(Kind::Parser).filter(|entry| entry.info.name != DEFAULT_PARSER) {
-            if parsers.iter().all(|listed| listed.name != entry.info.name) {
-                parsers.push(unlisted(&entry.info.name));
-            }
-        }
-        parsers.push(default);
-    }
-    for spec in &documents.parsers {
-        plan(spec.clone(), mistakes, |spec| services.parser(spec))?;
-    }
-    for (_, spec) in &documents.fetchers {
-        plan(spec.clone(), mistakes, |spec| services.fetcher(spec))?;
-    }
-    for spec in &documents.reporters {
-        plan(spec.clone(), mistakes, |spec| services.reporter(spec)?.plan(facts))?;
-    }
-    Ok(())
-}
-
-const TIKA_PARSERS: [&str; 10] = [
-    "pdf-parser",
-    "ooxml-parser",
-    "office-parser",
-    "jsoup-parser",
-    "rtf-parser",
-    "rfc822-parser",
-    "epub-parser",
-    "open-document-parser",
-    "package-parser",
-    "text-and-csv-parser",
-];
-
-fn check_binding(
-    iterator: &Step<pipeyard_plugin::SourcePlan>,
-    documents: &DocumentSpec,
-    emitters: &[(String, ComponentSpec)],
-    mistakes: &mut Mistakes,
-) {
-    let mut check = |pointer: String, key: &str, id: &str, listed: &[(String, ComponentSpec)]| {
-        if listed.iter().all(|(known, _)| known != id) {
-            let hint = suggest(id, listed.iter().map(|(known, _)| known.as_str()));
-            mistakes.note(&pointer, format!("`{key}` has no `{id}`: {hint}"));
-        }
-    };
-    if let Some((fetcher, emitter)) = &iterator.plan.binding {
-        check(format!("{}/fetcherId", iterator.spec.pointer), "fetchers", fetcher, &documents.fetchers);
-        check(format!("{}/emitterId", iterator.spec.pointer), "emitters", emitter, emitters);
-    }
-    if let Some(emitter) = &documents.settings.context.unpack_config.emitter {
-        check("/parse-context/unpack-config/emitter".into(), "emitters", emitter, emitters);
-    }
 }
 
 fn check_together(pipeline: &Pipeline, mistakes: &mut Mistakes) {

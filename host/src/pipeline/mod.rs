@@ -1,6 +1,7 @@
 //! A spec's components, created and checked against each other. Nothing here connects or reads input.
 
 mod check;
+mod documents;
 mod guarantee;
 
 use std::{path::PathBuf, sync::Arc};
