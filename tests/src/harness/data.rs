@@ -111,6 +111,18 @@ fn inflated(path: &Path) -> String {
     }
 }
 
+fn batches(format: &str, path: &Path) -> Vec<RecordBatch> {
+    let file = fs::File::open(path).unwrap();
+    match format {
+        "parquet" => ParquetRecordBatchReader::try_new(file, 65_536).unwrap().map(Result::unwrap).collect(),
+        _ => arrow_ipc::reader::FileReader::try_new(file, None).unwrap().map(Result::unwrap).collect(),
+    }
+}
+
+pub fn parse_lines(text: &str) -> Vec<Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
 impl Yard {
     pub fn write_table<'a>(&self, name: &'a str, ids: Range<i64>) -> &'a str {
         self.write(name, table(name, ids))
@@ -127,6 +139,29 @@ impl Yard {
         found.retain(|path| path.is_file() && !is_hidden(path));
         found.sort();
         found
+    }
+
+    /// One file, or the published parts of a folder, in name order.
+    pub fn parts(&self, name: &str) -> Vec<PathBuf> {
+        if !name.ends_with('/') {
+            return vec![self.path(name)];
+        }
+        let items = self.path(name).read_dir().into_iter().flatten().map(|item| item.unwrap().path());
+        let mut parts: Vec<_> = items.filter(|path| !is_hidden(path)).collect();
+        parts.sort();
+        parts
+    }
+
+    /// The records of a JSON Lines file, or of a folder of them.
+    #[track_caller]
+    pub fn jsonl(&self, name: &str) -> Vec<Value> {
+        self.parts(name).iter().flat_map(|part| parse_lines(&fs::read_to_string(part).unwrap())).collect()
+    }
+
+    /// The batches of a Parquet file, or of a folder of them.
+    #[track_caller]
+    pub fn parquet(&self, name: &str) -> Vec<RecordBatch> {
+        self.parts(name).iter().flat_map(|part| batches("parquet", part)).collect()
     }
 
     /// Whatever is still staged anywhere.
@@ -152,14 +187,7 @@ impl Yard {
             };
             return Content::Text(files.iter().enumerate().map(text).collect());
         }
-        let read = |path: &PathBuf| -> Vec<RecordBatch> {
-            let file = fs::File::open(path).unwrap();
-            match format {
-                "parquet" => ParquetRecordBatchReader::try_new(file, 65_536).unwrap().map(Result::unwrap).collect(),
-                _ => arrow_ipc::reader::FileReader::try_new(file, None).unwrap().map(Result::unwrap).collect(),
-            }
-        };
-        let batches: Vec<RecordBatch> = files.iter().flat_map(read).collect();
+        let batches: Vec<RecordBatch> = files.iter().flat_map(|path| batches(format, path)).collect();
         let Some(first) = batches.first() else { return Content::Text(String::new()) };
         Content::Table(arrow_select::concat::concat_batches(first.schema_ref(), &batches).unwrap())
     }
@@ -173,9 +201,7 @@ impl Yard {
                 let unquoted: String = text.split('"').step_by(2).collect();
                 unquoted.lines().skip(1).map(|line| line.split(',').next().unwrap().parse().unwrap()).collect()
             }
-            Content::Text(text) => {
-                text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["id"].as_i64().unwrap()).collect()
-            }
+            Content::Text(text) => parse_lines(&text).iter().map(|record| record["id"].as_i64().unwrap()).collect(),
         }
     }
 

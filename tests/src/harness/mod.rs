@@ -1,15 +1,17 @@
 //! What the tests share: a scratch folder to run Pipeyard in, and real servers on loopback.
 
 mod data;
+mod process;
 mod server;
 mod yard;
 
 use std::time::{Duration, Instant};
 
 pub use data::{Content, format_of, from_file, gzip, table};
+pub use process::{Outcome, Running};
 use serde_json::{Value, json};
 pub use server::{Server, Shared, conda, free_port, installed};
-pub use yard::{Outcome, Running, Yard, binary, repository, test_plugin};
+pub use yard::{Yard, binary, repository, test_plugin};
 
 /// Generous, since tests share a small machine. Nothing here measures speed.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -1,16 +1,18 @@
+//! A scratch folder in which Pipeyard runs.
+
 use std::{
     fs,
-    os::unix::{fs::DirBuilderExt, process::ExitStatusExt},
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Command, Stdio},
     time::Duration,
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 use serde_json::Value;
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::TempDir;
 
-use super::{KILLED, wait_until};
+use super::{KILLED, Outcome, Running, data::parse_lines, wait_until};
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -34,103 +36,12 @@ pub fn test_plugin() -> PathBuf {
     path
 }
 
-/// A scratch folder in which Pipeyard runs.
 pub struct Yard {
     folder: TempDir,
     /// Pipeyard sees these variables alone, so that no test can pick up a developer's credentials.
     pub env: Vec<(String, String)>,
     /// For `run`; by default one for each core.
     pub threads: Option<u16>,
-}
-
-#[derive(Debug)]
-pub struct Outcome {
-    /// The exit status, or minus the signal that killed it.
-    pub status: i32,
-    pub stdout: String,
-    pub stderr: String,
-}
-
-impl Outcome {
-    #[track_caller]
-    pub fn expect(self, status: i32) -> Self {
-        assert_eq!(self.status, status, "stderr: {}", self.stderr);
-        self
-    }
-
-    /// Checks that stdout has each of these.
-    #[track_caller]
-    pub fn prints(self, phrases: &[&str]) -> Self {
-        for phrase in phrases {
-            assert!(self.stdout.contains(phrase), "no {phrase:?} in: {}", self.stdout);
-        }
-        self
-    }
-
-    /// Checks that stderr has each of these.
-    #[track_caller]
-    pub fn says(self, phrases: &[&str]) -> Self {
-        for phrase in phrases {
-            assert!(self.stderr.contains(phrase), "no {phrase:?} in: {}", self.stderr);
-        }
-        self
-    }
-}
-
-/// A process that is killed when this is dropped.
-pub struct Running {
-    pub child: Child,
-    stdout: NamedTempFile,
-    stderr: NamedTempFile,
-}
-
-impl Running {
-    pub fn spawn(command: &mut Command) -> Self {
-        let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        let child = command.stdout(stdout.reopen().unwrap()).stderr(stderr.reopen().unwrap()).spawn().unwrap();
-        Self { child, stdout, stderr }
-    }
-
-    pub fn has_ended(&mut self) -> bool {
-        self.child.try_wait().unwrap().is_some()
-    }
-
-    pub fn signal(&mut self, signal: Signal) {
-        // Once it is reaped, its id may be another process's.
-        if !self.has_ended() {
-            kill_process(Pid::from_child(&self.child), signal).unwrap();
-        }
-    }
-
-    pub fn stderr(&self) -> String {
-        String::from_utf8_lossy(&fs::read(&self.stderr).unwrap()).into()
-    }
-
-    pub fn private_kilobytes(&self) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        status.split_once("RssAnon:").unwrap().1.split_whitespace().next().unwrap().parse().unwrap()
-    }
-
-    #[track_caller]
-    pub fn wait(mut self) -> Outcome {
-        wait_until("the process ends", || self.has_ended());
-        let status = self.child.wait().unwrap();
-        let stdout = String::from_utf8_lossy(&fs::read(&self.stdout).unwrap()).into();
-        Outcome { status: status.code().unwrap_or_else(|| -status.signal().unwrap()), stdout, stderr: self.stderr() }
-    }
-
-    #[track_caller]
-    pub fn stop(mut self, signal: Signal) -> Outcome {
-        self.signal(signal);
-        self.wait()
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
 }
 
 impl Yard {
@@ -261,35 +172,4 @@ impl Yard {
     pub fn dead_letters(&self) -> Vec<Value> {
         parse_lines(&self.call(&["dlq", "list", "spec.json", "--json"]).expect(0).stdout)
     }
-
-    /// One file, or the published parts of a folder, in name order.
-    pub fn parts(&self, name: &str) -> Vec<PathBuf> {
-        if !name.ends_with('/') {
-            return vec![self.path(name)];
-        }
-        let items = self.path(name).read_dir().into_iter().flatten().map(|item| item.unwrap().path());
-        let mut parts: Vec<_> =
-            items.filter(|path| !path.file_name().unwrap().to_string_lossy().starts_with('.')).collect();
-        parts.sort();
-        parts
-    }
-
-    /// The records of a JSON Lines file, or of a folder of them.
-    #[track_caller]
-    pub fn jsonl(&self, name: &str) -> Vec<Value> {
-        self.parts(name).iter().flat_map(|part| parse_lines(&fs::read_to_string(part).unwrap())).collect()
-    }
-
-    /// The batches of a Parquet file, or of a folder of them, as the stock reader sees them.
-    #[track_caller]
-    pub fn parquet(&self, name: &str) -> Vec<arrow_array::RecordBatch> {
-        let read = |part| {
-            parquet::arrow::arrow_reader::ParquetRecordBatchReader::try_new(fs::File::open(part).unwrap(), 65_536)
-        };
-        self.parts(name).into_iter().flat_map(|part| read(part).unwrap().map(Result::unwrap)).collect()
-    }
-}
-
-fn parse_lines(text: &str) -> Vec<Value> {
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

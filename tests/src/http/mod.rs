@@ -9,16 +9,10 @@ mod store;
 use serde_json::{Value, json};
 
 use self::server::{Answer, Certificates, Web};
-use crate::harness::{Yard, free_port, pipeline, repository, to_file};
+use crate::harness::{Yard, free_port, gzip, pipeline, repository, to_file};
 
 fn rows(ids: impl IntoIterator<Item = usize>) -> Vec<Value> {
     ids.into_iter().map(|id| json!({"id": id})).collect()
-}
-
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    std::io::Write::write_all(&mut encoder, bytes).unwrap();
-    encoder.finish().unwrap()
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::{
     place::{Kind, Place},
     sorted, source, up_to, wide_csv,
 };
-use crate::harness::{Running, checkpointed, pipeline, to_file, wait_until};
+use crate::harness::{KILLED, Running, checkpointed, pipeline, to_file, wait_until};
 
 against!(local: Local, s3: S3, gcs: Gcs, azure: Azure; [
     every_format_makes_a_round_trip,
@@ -23,8 +23,6 @@ against!(local: Local, s3: S3, gcs: Gcs, azure: Azure; [
     lost_staging_stops_the_run,
     a_second_writer_is_refused_and_a_dead_one_is_swept_away,
 ]);
-
-const KILLED: i32 = -9;
 
 fn every_format_makes_a_round_trip(kind: Kind) {
     let (place, text) = (Place::new(kind), "id,name\n1,Åse\n2,\"a,b\"\n");
