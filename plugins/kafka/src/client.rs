@@ -22,7 +22,8 @@ use crate::positions::Partition;
 
 /// For a request to a cluster that has answered before.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(6);
+/// A busy broker that has just started can take many seconds over its first handshake.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(12);
 
 pub type Consumer = BaseConsumer<Listener>;
 pub type Producer = BaseProducer<Listener>;

@@ -1,6 +1,7 @@
 //! Real servers, each installed on first use, on free loopback ports, with its data in a scratch folder.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     net::TcpListener,
     path::{Path, PathBuf},
@@ -45,10 +46,12 @@ pub fn conda(package: &str) -> PathBuf {
     })
 }
 
-/// A port below the range that the system hands out, so that it is still free when its server restarts.
+/// A port that no other test gets. It is below the range that the system hands out, so that it is still free when its
+/// server restarts.
 pub fn free_port() -> u16 {
+    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
     std::iter::repeat_with(|| fastrand::u16(10_000..32_000))
-        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
+        .find(|&port| GIVEN.lock().insert(port) && TcpListener::bind(("127.0.0.1", port)).is_ok())
         .unwrap()
 }
 

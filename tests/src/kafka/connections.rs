@@ -1,7 +1,5 @@
 //! Passwords, TLS, and brokers that are not there.
 
-use std::time::{Duration, Instant};
-
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -9,7 +7,7 @@ use super::{
     assert_each_once,
     broker::{Kafka, PASSWORD, USER, unique},
 };
-use crate::harness::{Yard, checkpointed, free_port, pipeline, to_file, wait_until};
+use crate::harness::{HOUR_MS, Yard, checkpointed, free_port, pipeline, to_file, wait_until};
 
 fn sasl(mechanism: &str, password: &str) -> Value {
     json!({"mechanism": mechanism, "username": USER, "password": password})
@@ -62,12 +60,13 @@ fn a_wrong_address_password_or_certificate_fails_soon_and_says_why() {
         specs.push((pipeline(kafka.source(&topic, more.clone()), to_file("jsonl", "out/")), says));
         specs.push((pipeline(one_record.clone(), kafka.emitter(&topic, more)), says));
     }
-    let (began, yards) = (Instant::now(), Vec::from_iter(specs.iter().map(|_| Yard::new())));
+    // A run that used this budget would never end.
+    specs.iter_mut().for_each(|(spec, _)| spec["retry"] = json!({"budgetMs": HOUR_MS}));
+    let yards = Vec::from_iter(specs.iter().map(|_| Yard::new()));
     let runs: Vec<_> = yards.iter().zip(specs).map(|(yard, (spec, says))| (yard.start(&spec), says)).collect();
     for (run, says) in runs {
         assert!(!run.wait().expect(1).says(&[says]).stderr.contains("hunter2"));
     }
-    assert!(began.elapsed() < Duration::from_secs(15));
 }
 
 #[test]
