@@ -55,7 +55,7 @@ fn coerce_top(expr: Expr, schema: &DFSchema) -> Result<Expr> {
 }
 
 fn stock_coercion(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let mut needs_nanoseconds = matches!(&expr, Expr::ScalarFunction(call) if !CHOOSERS.contains(&call.name()));
+    let mut needs_nanoseconds = takes_own_types(&expr);
     for operand in operands(&expr)? {
         needs_nanoseconds |= matches!(
             operand.get_type(schema),
@@ -64,6 +64,11 @@ fn stock_coercion(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     }
     let expr = TypeCoercionRewriter::new(schema).f_up(expr)?.data;
     Ok(if needs_nanoseconds { expr } else { expr.map_children(in_microseconds)?.data })
+}
+
+/// Whether it is a function whose signature, rather than the other arguments, decides each argument's type.
+fn takes_own_types(expr: &Expr) -> bool {
+    matches!(expr, Expr::ScalarFunction(call) if !CHOOSERS.contains(&call.name()))
 }
 
 fn operands(expr: &Expr) -> Result<Vec<&Expr>> {
@@ -168,12 +173,19 @@ fn keep_exact(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     // A decimal cannot hold every float, nor the digits of most quotients.
     let mut is_approximate = matches!(expr, Expr::BinaryExpr(BinaryExpr { op: Operator::Divide, .. }));
     let is_container = matches!(&expr, Expr::ScalarFunction(call) if CONTAINERS.contains(&call.name()));
+    // Beside an integer, DataFusion would stay with a narrow float.
+    let (shares_type, mut has_integer) = (!takes_own_types(&expr), false);
     let expr = expr.map_children(|operand| {
-        is_approximate |= !is_container && operand.get_type(schema)?.is_floating();
+        let data_type = operand.get_type(schema)?;
+        is_approximate |= !is_container && data_type.is_floating();
+        has_integer |= shares_type && data_type.is_integer();
         unquoted(operand, schema).map(Transformed::yes)
     })?;
     let expr = expr.data.map_children(|operand| {
-        let converts = is_approximate && operand.get_type(schema)?.is_decimal();
+        let converts = match operand.get_type(schema)? {
+            DataType::Float16 | DataType::Float32 => has_integer,
+            other => is_approximate && other.is_decimal(),
+        };
         Ok(Transformed::yes(if converts { cast(operand, DataType::Float64) } else { operand }))
     })?;
     Ok(expr.data)
