@@ -31,7 +31,8 @@ pub fn preview(arguments: &Preview, plugins: &[PathBuf]) -> Result<()> {
     };
     let batches = engine::sample(&pipeline, arguments.rows)?;
     // Columns are only ever added, so the last batch has them all.
-    let Some(schema) = batches.last().map(RecordBatch::schema) else { return print("no records") };
+    let schema = batches.last().map(RecordBatch::schema).filter(|schema| !schema.fields().is_empty());
+    let Some(schema) = schema else { return print("no records") };
     let mut table = Table::new();
     table.load_style(presets::UTF8_FULL_CONDENSED);
     table

@@ -133,7 +133,7 @@ impl Format for RawFormat {
         let name = &self.column;
         let mut values: Vec<Option<&[u8]>> = Vec::new();
         for batch in &records.batches {
-            let missing = || Error::new(format!("the raw format writes the column `{name}`, which these records lack"));
+            let missing = || Error::new(format!("the records have no column `{name}`: set the raw format's `column`"));
             let column = batch.column_by_name(name).ok_or_else(missing)?;
             match column.data_type() {
                 DataType::Binary => values.extend(column.as_binary::<i32>()),

@@ -137,7 +137,7 @@ impl Output {
                     Mode::Skipping
                 }
                 (Some((url, _)), OnExists::Exception) => {
-                    let advice = r#"to replace earlier output, use --overwrite or `"onExists": "replace"`"#;
+                    let advice = r#"to replace earlier output, use `"onExists": "replace"`, or `copy --overwrite`"#;
                     return Err(Error::new(format!("{url} is there already; {advice}")));
                 }
             };
