@@ -1,6 +1,6 @@
 //! `validate`: the plan of a spec that has no mistakes.
 
-use pipeyard_plugin::Result;
+use pipeyard_plugin::{Result, Resume};
 
 use super::plain_table;
 use crate::{
@@ -39,6 +39,10 @@ pub fn print_plan(pipeline: &Pipeline) -> Result<()> {
     };
     row("bad records", policy);
     row("delivery", Guarantee::of(pipeline).to_string());
+    let plan = &pipeline.source.plan;
+    if let Some(limit) = plan.resume_limit.as_ref().filter(|_| plan.resume == Resume::Exact) {
+        row("resuming", format!("`{}` {limit}", pipeline.source.spec.name));
+    }
     if let Some(shared) = Guarantee::in_group(pipeline) {
         row("several processes", shared.into());
     }

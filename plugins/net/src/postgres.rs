@@ -1,6 +1,6 @@
-//! TLS as libpq's `sslmode` means it.
+//! What PostgreSQL's clients share: TLS as libpq's `sslmode` means it, and telling outages from refusals.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{error::Error as _, io, path::PathBuf, sync::Arc};
 
 use pipeyard_plugin::Result;
 use rustls::{
@@ -15,7 +15,20 @@ use rustls::{
 };
 use tokio_postgres::config::SslMode;
 
-use crate::TlsOptions;
+use crate::{TlsOptions, is_tls_refusal};
+
+/// Whether the same work may succeed on a new connection.
+pub fn is_outage(error: &tokio_postgres::Error) -> bool {
+    // The connection, which is all that a pooler reports; a conflict with another transaction; a lock that was not
+    // given; too many clients; and a server that is stopping, starting, or has ended an idle session.
+    const PASSING: [&str; 9] = ["08", "40001", "40P01", "55P03", "53300", "57P01", "57P02", "57P03", "57P05"];
+    match error.code() {
+        Some(state) => PASSING.iter().any(|start| state.code().starts_with(start)),
+        None => {
+            error.is_closed() || (error.source().is_some_and(|cause| cause.is::<io::Error>()) && !is_tls_refusal(error))
+        }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {

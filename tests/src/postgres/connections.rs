@@ -32,6 +32,10 @@ fn a_wrong_address_password_or_name_fails_with_its_cause_and_no_secret() {
     }
     yard.call(&["copy", &at(silent.local_addr().unwrap().port()), "out.csv"]).expect(1).says(&["no answer"]);
     yard.call(&["copy", &database.table("u"), "out.csv"]).expect(1).says(&[r#""u" does not exist"#]);
+    database.sql("create schema sales; create table sales.orders (id int)");
+    for (name, meant) in [("T", "`t`?"), ("orders", "`sales.orders`?")] {
+        yard.call(&["copy", &database.table(name), "out.csv"]).expect(1).says(&["did you mean", meant]);
+    }
     yard.call(&["copy", &database.url, "out.csv"]).expect(2).says(&["table="]);
 }
 
@@ -39,10 +43,23 @@ fn a_wrong_address_password_or_name_fails_with_its_cause_and_no_secret() {
 fn the_password_may_be_an_option_or_a_variable() {
     let (mut database, mut yard) = (Database::new("create table t as select 1 id"), Yard::new());
     database.url = database.url.replace(&format!(":{PASSWORD}"), "");
-    yard.run(&reading(&database, json!({"table": "t"}))).expect(1).says(&["password missing"]);
+    yard.run(&reading(&database, json!({"table": "t"}))).expect(1).says(&["password missing", "PGPASSWORD"]);
     yard.run(&reading(&database, json!({"table": "t", "password": PASSWORD}))).expect(0);
     yard.set("PGPASSWORD", PASSWORD);
     yard.call(&["copy", &database.table("t"), "-", "--to-format", "csv"]).expect(0).prints(&["id\n1\n"]);
+}
+
+#[test]
+fn only_time_limits_in_the_url_hold() {
+    let mut database = Database::new("");
+    database.sql(&format!("alter database {} set statement_timeout = '1h'", database.sql("select current_database()")));
+    assert_eq!(database.sql("show statement_timeout"), "1h");
+    for (parameter, limit) in [("", "0"), ("?options=-cstatement_timeout%3D2h", "2h")] {
+        database.url += parameter;
+        let yard = Yard::new();
+        yard.run(&reading(&database, json!({"query": "select current_setting('statement_timeout') as it"}))).expect(0);
+        assert_eq!(yard.jsonl("out/"), [json!({"it": limit})]);
+    }
 }
 
 #[test]
@@ -85,8 +102,9 @@ fn validate_needs_no_server() {
         let spec = json!({"source": {"postgres-source": source}, "emitters": emitters, "checkpoint": {"path": "s"}});
         yard.call(&["validate", yard.write("spec.json", spec.to_string())])
     };
-    validate(json!({"table": "t"}), "replace").expect(0).prints(&["exactly once"]);
-    validate(json!({"query": "select 1"}), "append").expect(0).prints(&["at least once", "`cursor`"]);
+    validate(json!({"table": "t"}), "replace").expect(0).prints(&["exactly once", "needs a primary key", "updates"]);
+    assert!(!validate(json!({"table": "t", "cursor": ["at"]}), "append").expect(0).stdout.contains("primary key"));
+    validate(json!({"query": "select 1"}), "append").expect(0).prints(&["at least once", "`cursor`", "every run"]);
     validate(json!({"query": "select 1", "pollIntervalMs": 5}), "append").expect(2).says(&["`cursor`"]);
     validate(json!({"table": "t", "pollIntervalMs": 5}), "replace").expect(2).says(&["an input that ends"]);
     validate(json!({"table": "t", "query": "select 1"}), "append").expect(2).says(&["either"]);

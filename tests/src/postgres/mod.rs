@@ -11,7 +11,10 @@ mod types;
 use serde_json::{Value, json};
 use server::Database;
 
-use crate::harness::{Yard, pipeline, repository, to_file};
+use crate::{
+    harness::{Yard, pipeline, repository, to_file},
+    stores::place::{Kind, Place},
+};
 
 fn reading(database: &Database, options: Value) -> Value {
     pipeline(database.source(options), to_file("jsonl", "out/"))
@@ -49,6 +52,28 @@ fn the_examples_run() {
     }
     assert_eq!(database.sql("select count(*) from samples"), "1000");
     assert_eq!(yard.parquet("samples/").iter().map(|batch| batch.num_rows()).sum::<usize>(), 1000);
+}
+
+#[test]
+fn the_nightly_export_adds_what_has_changed_and_nothing_on_a_quiet_night() {
+    let database = Database::new("create table orders (id int primary key, updated_at timestamptz default now())");
+    let (mut place, example) = (Place::new(Kind::S3), repository().join("examples/postgres-to-s3.json"));
+    place.yard.set("DATABASE_URL", &database.url);
+    place.yard.set("S3_BUCKET", &place.bucket);
+    for (day, written, parts) in [
+        ("insert into orders values (1), (2), (3)", 3, 1),
+        ("select 1", 0, 1),
+        ("update orders set updated_at = now() where id = 1; delete from orders where id = 2", 1, 2),
+        ("alter table orders add note text; insert into orders (id, note) values (4, 'new')", 1, 3),
+    ] {
+        database.sql(day);
+        place.yard.call(&["run", example.to_str().unwrap(), "--summary", "summary.json"]).expect(0);
+        assert_eq!((&place.yard.summary()["written"], place.published().len()), (&json!(written), parts), "{day}");
+    }
+    place.yard.call(&["copy", &place.url("orders/"), "all.jsonl", "--from-format", "parquet"]).expect(0);
+    let rows = place.yard.jsonl("all.jsonl");
+    assert_eq!(rows.iter().map(|row| row["id"].as_i64().unwrap()).collect::<Vec<_>>(), [1, 2, 3, 1, 4]);
+    assert_eq!([&rows[0]["note"], &rows[4]["note"]], [&Value::Null, &json!("new")]);
 }
 
 #[test]

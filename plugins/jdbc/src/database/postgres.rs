@@ -4,7 +4,7 @@ use std::{collections::HashMap, pin::pin, time::Duration};
 
 use bytes::BytesMut;
 use futures_util::TryStreamExt;
-use pipeyard_net::{is_tls_refusal, postgres::Tls};
+use pipeyard_net::postgres::{Tls, is_outage};
 use pipeyard_plugin::{Error, Host, Result, runtime};
 use tokio_postgres::{
     Client, Config, SimpleQueryMessage, Statement,
@@ -151,21 +151,15 @@ impl ToSql for Parameter {
 }
 
 fn failure(error: tokio_postgres::Error) -> Failure {
-    let Some(answer) = error.as_db_error() else {
-        let is_io = std::error::Error::source(&error).is_some_and(|cause| cause.is::<std::io::Error>());
-        let is_outage = error.is_closed() || (is_io && !is_tls_refusal(&error));
-        let error = Error::from(error);
-        return if is_outage { Error::transient(error) } else { error }.into();
-    };
-    let (code, message) = (answer.code().code(), answer.message());
-    let is = |classes: &[&str]| classes.iter().any(|class| code.starts_with(class));
     // Data, constraints, a view's check, a size limit, and a trigger's own exception.
-    if is(&["22", "23", "44", "54", "P0"]) {
-        Failure::Refused(message.into())
-    // The connection, a deadlock, too many clients, and a server that is stopping or starting.
-    } else if is(&["08", "40", "53300", "57P"]) {
-        Error::transient(message).into()
-    } else {
-        Error::new(message).into()
-    }
+    const REFUSALS: [&str; 5] = ["22", "23", "44", "54", "P0"];
+    let is_outage = is_outage(&error);
+    let error = match error.as_db_error() {
+        Some(answer) if REFUSALS.iter().any(|class| answer.code().code().starts_with(class)) => {
+            return Failure::Refused(answer.message().into());
+        }
+        Some(answer) => Error::new(answer.message()),
+        None => error.into(),
+    };
+    if is_outage { Error::transient(error) } else { error }.into()
 }

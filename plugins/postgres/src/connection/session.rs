@@ -1,22 +1,19 @@
-use std::{error::Error as _, io};
+use std::error::Error as _;
 
 use pipeyard_plugin::{Context, Error, Result};
 use tokio::task::JoinHandle;
-use tokio_postgres::{
-    Client, Row, Statement,
-    error::{DbError, SqlState},
-    types::ToSql,
-};
+use tokio_postgres::{Client, Row, Statement, error::DbError, types::ToSql};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::Address;
 
-/// Text must mean the same in every session, and a commit must survive a crash of the server. A transaction lasts as
-/// long as the other end of the pipeline takes.
+/// Text must mean the same in every session, and a commit must survive a crash of the server. A COPY or a transaction
+/// lasts as long as the other end of the pipeline takes, so only time limits in the URL's `options` hold.
 const SETTINGS: &str = "
     set datestyle = iso; set intervalstyle = iso_8601; set extra_float_digits = 3; set bytea_output = hex;
-    set client_min_messages = warning;
-    set idle_in_transaction_session_timeout = 0; set default_transaction_isolation = 'read committed';
+    set client_min_messages = warning; set default_transaction_isolation = 'read committed';
+    select set_config(name, '0', false) from pg_settings where source <> 'client' and name in (
+        'statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout', 'idle_session_timeout');
     select set_config('synchronous_commit', 'on', false) where current_setting('synchronous_commit') = 'off'";
 
 /// A task that ends when this is dropped.
@@ -39,6 +36,9 @@ impl Session {
     pub async fn open(address: &Address) -> Result<Self> {
         let login = address.config.connect(MakeRustlsConnect::new(address.tls.client_config()?));
         let connected = match tokio::time::timeout(address.patience(), login).await {
+            Ok(Err(error)) if error.source().is_some_and(|cause| cause.to_string() == "password missing") => {
+                Err(Error::new("password missing: give it in the URL, as `password`, or in PGPASSWORD"))
+            }
             Ok(connected) => connected.map_err(failure),
             Err(_) => Err(Error::transient(format!("no answer within {} s", address.patience().as_secs()))),
         };
@@ -78,24 +78,9 @@ impl Session {
 
 /// Transient if the same work may succeed on a new connection.
 pub fn failure(error: tokio_postgres::Error) -> Error {
-    const PASSING: [SqlState; 9] = [
-        SqlState::ADMIN_SHUTDOWN,
-        SqlState::CRASH_SHUTDOWN,
-        SqlState::CANNOT_CONNECT_NOW,
-        SqlState::IDLE_SESSION_TIMEOUT,
-        SqlState::TOO_MANY_CONNECTIONS,
-        SqlState::T_R_SERIALIZATION_FAILURE,
-        SqlState::T_R_DEADLOCK_DETECTED,
-        SqlState::LOCK_NOT_AVAILABLE,
-        SqlState::CONNECTION_FAILURE,
-    ];
-    if let Some(refusal) = error.as_db_error() {
-        let message = explain(refusal);
-        return if PASSING.contains(refusal.code()) { Error::transient(message) } else { Error::new(message) };
-    }
-    let is_io = error.source().is_some_and(|cause| cause.is::<io::Error>());
-    let is_outage = error.is_closed() || (is_io && !pipeyard_net::is_tls_refusal(&error));
-    if is_outage { Error::transient(Error::from(error)) } else { error.into() }
+    let is_outage = pipeyard_net::postgres::is_outage(&error);
+    let error = error.as_db_error().map(explain).map_or_else(|| error.into(), Error::new);
+    if is_outage { Error::transient(error) } else { error }
 }
 
 /// The server's message, detail and hint, on one line.

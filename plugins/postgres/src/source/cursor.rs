@@ -159,8 +159,12 @@ impl Follower {
                 mark = self.settle(mark, Duration::MAX).await?;
                 unsettled = Some(mark);
             } else if self.tracker.position.values == before {
+                // Ties below the greatest value need no remembering, if a key puts them in order.
+                let is_keyed = !self.relation.key.is_empty();
+                let or_else =
+                    if is_keyed { ", or give just one row a greater value, and all rows some value" } else { "" };
                 return Err(Error::new(format!(
-                    "more than {MOST_REMEMBERED} rows share one value of `{}` or have none: use a finer `cursor`",
+                    "more than {MOST_REMEMBERED} rows share one value of `{}` or have none: use a finer `cursor`{or_else}",
                     self.order[..self.rising].join("`, `")
                 )));
             }

@@ -96,13 +96,18 @@ impl Source for PostgresSource {
             return Err(Error::option("query", format!("a `query` needs a `cursor` {purpose}")));
         }
         let resumes = has_order && (facts.checkpointed || endless);
+        let resume_limit = match (&options.table, options.cursor.is_empty()) {
+            (_, false) => None,
+            (Some(_), true) => Some("has no `cursor`, so the table needs a primary key, and updates are not seen"),
+            (None, true) => Some("cannot resume a `query` that has no `cursor`, and gives all its rows in every run"),
+        };
         Ok(SourcePlan {
             location: format!("{} {}", address.location(), input.label()),
             endless,
             rereadable: true,
             infers_types: true,
             resume: if resumes { Resume::Exact } else { Resume::Never },
-            resume_limit: (!has_order).then(|| "cannot resume a `query` that has no `cursor`".into()),
+            resume_limit: resume_limit.map(Into::into),
             shards: true,
             waits: true,
             ..SourcePlan::default()

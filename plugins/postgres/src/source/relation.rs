@@ -36,6 +36,14 @@ const PRIMARY_KEY: &str = "
         and c.oid = conrelid and (relkind = 'p' or not exists (select from pg_inherits where inhparent = c.oid))
     order by place";
 
+/// Unless the table `$1` exists: a row, with one whose name is `$2` in another case or schema, if there is one.
+const NAMESAKE: &str = "
+    select (
+        select case when pg_table_is_visible(c.oid) then relname::text else nspname || '.' || relname end
+        from pg_class c join pg_namespace n on n.oid = relnamespace
+        where lower(relname) = lower($2::text) and relkind in ('r', 'p', 'v', 'm', 'f') order by 1 limit 1)
+    where to_regclass($1::text) is null";
+
 pub enum Input {
     Table(TableName),
     Query(String),
@@ -110,6 +118,12 @@ impl Relation {
             used: start.used_columns.clone(),
             shard: start.facts.shard,
         };
+        if let Input::Table(table) = &relation.input
+            && let Some(row) = session.rows(NAMESAKE, &[&table.to_string(), &table.name]).await?.pop()
+        {
+            let hint = row.try_get::<_, Option<&str>>(0)?.map(|other| format!(": did you mean `{other}`?"));
+            return Err(Error::new(format!("the table {table} does not exist{}", hint.unwrap_or_default())));
+        }
         let view = relation.view(session).await?;
         options.cursor.iter().chain(&options.as_text).try_for_each(|name| view.place(name).map(drop))?;
         if let Input::Table(table) = &relation.input {
