@@ -10,7 +10,8 @@ use tempfile::TempDir;
 
 use crate::{
     harness::{
-        PATIENCE, Server, Shared, Yard, checkpointed, conda, dead_lettered, free_port, to_file, wait_until, with,
+        PATIENCE, Relay, Server, Shared, Yard, checkpointed, conda, dead_lettered, free_port, pipeline, repository,
+        to_file, wait_until, with,
     },
     pipes::{bound, emitted_by, extraction, listed_by, numbered_documents, row_keys, run_example, run_through_kills},
 };
@@ -56,6 +57,9 @@ impl Solr {
         fs::create_dir_all(&config).unwrap();
         fs::write(config.join("solrconfig.xml"), CONFIG).unwrap();
         fs::write(config.join("schema.xml"), SCHEMA).unwrap();
+        let mut copy = Command::new("cp");
+        copy.arg("-r").arg(server.join("solr/configsets/_default")).arg(data.path().join("configsets"));
+        assert!(copy.status().unwrap().success());
         fs::copy(server.join("solr/solr.xml"), data.path().join("solr.xml")).unwrap();
         let hash = digest(&SHA256, digest(&SHA256, format!("salt{PASSWORD}").as_bytes()).as_ref());
         let credentials = json!({USER: format!("{} {}", BASE64_STANDARD.encode(hash), BASE64_STANDARD.encode("salt"))});
@@ -103,8 +107,12 @@ struct Core {
 
 impl Core {
     fn new() -> Self {
+        Self::configured("tests")
+    }
+
+    fn configured(config: &str) -> Self {
         let core = Self { solr: Solr::shared(), name: format!("c{}", fastrand::u64(..)) };
-        core.solr.send(&format!("admin/cores?action=CREATE&name={}&configSet=tests", core.name), &Value::Null);
+        core.solr.send(&format!("admin/cores?action=CREATE&name={}&configSet={config}", core.name), &Value::Null);
         core
     }
 
@@ -149,15 +157,50 @@ fn text(document: &Value) -> &str {
 }
 
 #[test]
-fn the_example_runs() {
-    let (core, mut yard) = (Core::new(), Yard::new());
+fn the_example_runs_on_solrs_default_configuration() {
+    let (core, mut yard) = (Core::configured("_default"), Yard::new());
     let url = core.solr.url.replace("://", &format!("://{USER}:p%40ss%2541%2Fword@"));
     yard.env.extend([("SOLR_URL".into(), url), ("SOLR_COLLECTION".into(), core.name.clone())]);
     run_example(&mut yard, "documents-to-solr.json").expect(0);
     // Nothing but `commitWithin` commits here.
-    let count = format!("{}/select?q=*:*&rows=0", core.name);
-    wait_until("Solr has committed", || core.solr.send(&count, &Value::Null)["response"]["numFound"] == 2);
+    let count = |query: &str| {
+        core.solr.send(&format!("{}/select?q={query}&rows=0", core.name), &Value::Null)["response"]["numFound"].take()
+    };
+    wait_until("Solr has committed", || count("*:*") == 2);
     assert_eq!(core.ids(), ["memos/dock.txt", "prices.html"]);
+
+    yard.write("archive/parts.eml", mail(2));
+    yard.set("DOCUMENTS", "archive");
+    let example = repository().join("examples/documents-to-solr.json");
+    yard.call(&["checkpoint", "reset", example.to_str().unwrap()]).expect(0);
+    yard.call(&["run", example.to_str().unwrap()]).expect(0);
+    assert_eq!((core.ids().len(), count("content_txt:part"), count("title_txt:parts")), (5, json!(2), json!(1)));
+}
+
+#[test]
+fn the_iterator_outlasts_an_outage_between_its_pages() {
+    let (core, yard) = (Core::new(), Yard::new());
+    let keys = numbered_documents(&yard, 100);
+    core.add(keys.iter().map(|key| json!({"id": key})).collect());
+    // Opening takes well under 6,000 bytes of answers, and the 50 pages well over.
+    let relay = Relay::before(reqwest::Url::parse(&core.solr.url).unwrap().port().unwrap(), 6000, 2);
+    let options = json!({"solrUrls": [format!("http://127.0.0.1:{}/solr", relay.port)], "idField": "id", "rows": 2});
+    let iterator = with(bound("solr", core.options()), options);
+    let spec = emitted_by(to_file("jsonl", "rows/"), listed_by(iterator, extraction()));
+    yard.run(&spec).expect(0).says(&["/select failed", "trying again"]);
+    assert!(relay.has_had_its_outage());
+    assert_eq!(row_keys(&yard), keys);
+}
+
+#[test]
+fn the_source_reads_fields_whose_names_mean_something_in_a_field_list() {
+    let (core, yard) = (Core::new(), Yard::new());
+    let document = json!({"id": "a", "tk:content": "b", "Content-Type": "c", "last name": "d", "1st": "e", "a,é": "f"});
+    core.add(json!([document]));
+    let fields: Vec<&String> = document.as_object().unwrap().keys().collect();
+    let source = with(json!({"solr-source": core.options()}), json!({"fields": fields}));
+    yard.run(&pipeline(source, to_file("jsonl", "out/"))).expect(0);
+    assert_eq!(yard.jsonl("out/"), [document]);
 }
 
 #[test]
@@ -245,7 +288,7 @@ fn a_wrong_address_is_an_error_and_a_dead_node_is_passed_by() {
     let (core, yard) = (Core::new(), Yard::new());
     numbered_documents(&yard, 1);
     yard.run(&core.emitting(json!({"solrZkHosts": ["127.0.0.1:1"]}))).expect(2).says(&["ZooKeeper is not supported"]);
-    yard.run(&core.emitting(json!({"solrCollection": "none"}))).expect(1).says(&["/solr/none/"]);
+    yard.run(&core.emitting(json!({"solrCollection": "none"}))).expect(1).says(&["/solr/none/", "`solrCollection`"]);
     let refused = yard.run(&core.emitting(json!({"password": "hunter2"}))).expect(1).says(&["check the credentials"]);
     assert!(!refused.stderr.contains("hunter2"));
     let dead = format!("http://127.0.0.1:{}/solr", free_port());

@@ -6,13 +6,14 @@
 use std::{
     fs::File,
     io::{BufRead, BufReader, BufWriter, Lines, Seek, Write},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use arrow_array::StringArray;
 use indexmap::IndexSet;
 use pipeyard_plugin::{
-    Component, Context, Error, Host, Kind, Preset, RecordSource, Result, RunFacts, SourcePlan, Yield,
+    Component, Context, Error, ErrorKind, Host, Kind, Outage, Preset, RecordSource, Result, RunFacts, SourcePlan,
+    Yield,
     documents::{batch, column},
 };
 use pipeyard_tika::{Binding, KeyColumns, no_effect};
@@ -20,7 +21,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::database::Address;
+use crate::database::{Address, Database};
 
 const BATCH_BYTES: usize = 256 << 10;
 
@@ -61,22 +62,16 @@ impl RecordSource for JdbcSource {
     }
 
     fn open(query: &Query, _: Option<()>, host: &Host) -> Result<Self> {
-        let mut database = Address::parse(&query.connection, "connection")?.connect(false, host)?;
-        let no_room = || "cannot keep the rows in a temporary file";
-        let (mut spool, mut total) = (BufWriter::new(tempfile::tempfile().context(no_room)?), 0);
-        let seconds = query.query_timeout_seconds.and_then(|seconds| u64::try_from(seconds).ok());
-        let labels = database.select(&query.select, seconds.filter(|&s| s > 0).map(Duration::from_secs), &mut |row| {
-            total += 1;
-            serde_json::to_writer(&mut spool, row).context(no_room)?;
-            spool.write_all(b"\n").context(no_room)
-        });
-        let names = unique(labels.context(|| "`select` failed")?);
-        if names.is_empty() {
-            return Err(Error::new("`select` must be a query that gives columns"));
+        let address = Address::parse(&query.connection, "connection")?;
+        let mut outcome = Self::run(query, address.connect(false, host)?);
+        // The host gives an opening only seconds, in case its address is wrong. Any `wait` says that it is not.
+        let (began, mut failures, wait) = (Instant::now(), 0, Some(Duration::ZERO));
+        while let Some(error) = outcome.as_ref().err().filter(|error| error.kind() == ErrorKind::Transient) {
+            failures += 1;
+            host.back_off(&Outage { cause: error.to_string(), failures, lasted: began.elapsed(), wait })?;
+            outcome = address.connect(false, host).and_then(|database| Self::run(query, database));
         }
-        let mut spool = spool.into_inner().context(no_room)?;
-        spool.rewind()?;
-        Ok(Self { names, lines: BufReader::new(spool).lines(), total })
+        outcome
     }
 
     fn next(&mut self) -> Result<Yield<()>> {
@@ -100,6 +95,26 @@ impl RecordSource for JdbcSource {
 
     fn remaining(&self) -> Option<u64> {
         Some(self.total)
+    }
+}
+
+impl JdbcSource {
+    fn run(query: &Query, mut database: Box<dyn Database>) -> Result<Self> {
+        let no_room = || "cannot keep the rows in a temporary file";
+        let (mut spool, mut total) = (BufWriter::new(tempfile::tempfile().context(no_room)?), 0);
+        let seconds = query.query_timeout_seconds.and_then(|seconds| u64::try_from(seconds).ok());
+        let labels = database.select(&query.select, seconds.filter(|&s| s > 0).map(Duration::from_secs), &mut |row| {
+            total += 1;
+            serde_json::to_writer(&mut spool, row).context(no_room)?;
+            spool.write_all(b"\n").context(no_room)
+        });
+        let names = unique(labels.context(|| "`select` failed")?);
+        if names.is_empty() {
+            return Err(Error::new("`select` must be a query that gives columns"));
+        }
+        let mut spool = spool.into_inner().context(no_room)?;
+        spool.rewind()?;
+        Ok(Self { names, lines: BufReader::new(spool).lines(), total })
     }
 }
 

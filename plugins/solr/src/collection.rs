@@ -3,7 +3,7 @@
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use pipeyard_net::{
     TlsOptions,
-    http::{Client, HttpOptions, Manner, Method, Request, Url, parse_url, shown},
+    http::{Client, HttpOptions, Manner, Method, Request, Response, Url, parse_url, shown},
 };
 use pipeyard_plugin::{Error, ErrorKind, Host, Result, Secret};
 use pipeyard_tika::no_effect;
@@ -123,5 +123,18 @@ impl Collection {
     /// `handler` is a path below the collection, and may have a query.
     pub fn request(&self, method: Method, handler: &str) -> Result<Request> {
         Ok(Request::new(method, self.home.join(handler)?))
+    }
+
+    /// Fails unless the status is 2xx. Solr answers a POST to a path that it does not know with a 405.
+    pub fn success(&self, response: Response) -> Result<Response> {
+        if !matches!(response.status().as_u16(), 404 | 405) {
+            return response.success();
+        }
+        Err(Error::new(format!(
+            "{} answered {}, so Solr has no such collection: check `solrCollection`, and that `solrUrls` end as \
+             http://localhost:8983/solr does",
+            shown(response.url()),
+            response.status()
+        )))
     }
 }

@@ -190,7 +190,8 @@ impl Emitter for SolrEmitter {
         let (update, mut nothing) = (collection.request(Method::POST, "update?wt=json")?, Body::default());
         // A wrong collection or password shows before any document is parsed.
         nothing.request(&[], &[], -1);
-        collection.client.fetch(&update.clone().with_body(JAVABIN, nothing.0), MOST_ANSWER_BYTES)?;
+        let probe = update.clone().with_body(JAVABIN, nothing.0);
+        collection.client.exchange(&probe, |response| collection.success(response)?.bytes(MOST_ANSWER_BYTES))?;
         let one_at_a_time = options.layout.update_strategy == Update::MustNotExist;
         Ok((Self { collection, update, one_at_a_time }, options.layout.clone()))
     }
@@ -212,7 +213,7 @@ impl SolrEmitter {
         let refusal = self.collection.client.exchange(&request, |mut response| {
             let status = response.status();
             if !matches!(status.as_u16(), 400 | 409 | 413) {
-                return response.success()?.bytes(MOST_ANSWER_BYTES).map(|_| None);
+                return self.collection.success(response)?.bytes(MOST_ANSWER_BYTES).map(|_| None);
             }
             let answer = response.bytes(MOST_ANSWER_BYTES).ok().and_then(|body| serde_json::from_slice(&body).ok());
             Ok(Some(cause(&answer.unwrap_or_default()).unwrap_or_else(|| status.to_string())))
@@ -231,7 +232,12 @@ impl SolrEmitter {
 /// Solr's message may quote a whole text.
 fn cause(answer: &serde_json::Value) -> Option<String> {
     let message = answer["error"]["msg"].as_str()?;
-    let is_unknown = message.contains("unknown field");
-    let advice = "; add it to the schema: Solr guesses no fields for nested documents, only for SEPARATE_DOCUMENTS";
-    Some(format!("{message:.500}{}", if is_unknown { advice } else { "" }))
+    let advice = if message.contains("unknown field") {
+        "; add it to the schema or filter it out with `metadata-filters`: Solr guesses no fields for nested documents"
+    } else if message.contains("Error adding field") {
+        "; give the field a type that takes any text, or filter it out with `metadata-filters`"
+    } else {
+        ""
+    };
+    Some(format!("{message:.500}{advice}"))
 }

@@ -86,7 +86,7 @@ impl RecordSource for SolrSource {
         let mut query = url::form_urlencoded::Serializer::new(String::new());
         // With macros, Solr would take a `${...}` in a filter's text for one of its own.
         query.extend_pairs([("q", "*:*"), ("sort", &sort), ("wt", "json"), ("expandMacros", "false")]);
-        query.extend_pairs(options.fields.iter().map(|field| ("fl", field)));
+        query.extend_pairs(options.fields.iter().map(|field| ("fl", pattern_for(field))));
         query.extend_pairs(options.selection.filters.iter().map(|filter| ("fq", filter)));
         let mut source = Self {
             collection,
@@ -122,7 +122,7 @@ impl SolrSource {
         let request = self.collection.request(Method::POST, "select")?;
         let request = request.with_body("application/x-www-form-urlencoded; charset=UTF-8", form);
         self.collection.client.exchange(&request, |response| {
-            let body = response.success()?.bytes(MOST_PAGE_BYTES)?;
+            let body = self.collection.success(response)?.bytes(MOST_PAGE_BYTES)?;
             let page: Page = serde_json::from_slice(&body).context(|| "the answer is no page of Solr's")?;
             match page.response_header.get("partialResults") {
                 None | Some(Value::Bool(false)) => Ok(page),
@@ -130,6 +130,14 @@ impl SolrSource {
             }
         })
     }
+}
+
+/// A field list has no quoting, and takes `tk:content` for an alias of `content`. A `?` stands for any character.
+fn pattern_for(field: &str) -> String {
+    let is_plain = |place: usize, letter: char| {
+        letter.is_alphabetic() || letter == '_' || (place > 0 && (letter.is_ascii_digit() || ".-".contains(letter)))
+    };
+    field.char_indices().map(|(place, letter)| if is_plain(place, letter) { letter } else { '?' }).collect()
 }
 
 /// It is `id` by custom, which has to do for a user who may not read the schema.

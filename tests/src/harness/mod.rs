@@ -2,6 +2,7 @@
 
 mod data;
 mod process;
+mod relay;
 mod server;
 mod yard;
 
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 
 pub use data::{Content, format_of, from_file, gzip, table};
 pub use process::{Outcome, Running};
+pub use relay::Relay;
 use serde_json::{Value, json};
 pub use server::{Server, Shared, conda, free_port, installed};
 pub use yard::{Yard, binary, repository, test_plugin};

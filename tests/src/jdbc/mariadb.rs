@@ -57,6 +57,8 @@ impl Mariadb {
         fs::write(place("init.sql"), format!("grant all on *.* to tester@'%' identified by '{PASSWORD}';\n")).unwrap();
         let mut server = command("usr/sbin/mariadbd");
         server.args(["--bind-address=127.0.0.1", "--max-allowed-packet=1M", "--character-set-server=utf8mb4"]);
+        // A server need not be strict about values.
+        server.arg("--sql-mode=NO_ENGINE_SUBSTITUTION");
         server.args([format!("--port={port}"), format!("--socket={}", place("socket"))]);
         server.arg(format!("--init-file={}", place("init.sql")));
         if let Some(certificates) = certificates {

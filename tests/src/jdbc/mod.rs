@@ -9,7 +9,7 @@ use rusqlite::types::ValueRef;
 use serde_json::{Value, json};
 
 use crate::{
-    harness::{Yard, checkpointed, dead_lettered, to_file, with},
+    harness::{Relay, Yard, checkpointed, dead_lettered, to_file, with},
     http::server::Certificates,
     pipes::{
         bound, emitted_by, extraction, listed_by, numbered_documents, result, row_keys, run_example, run_through_kills,
@@ -255,6 +255,36 @@ fn a_row_that_would_break_the_connection_fails_alone() {
         database.yard.run(&emitted_by(emitter, listed_by(iterator, extraction()))).expect(3).says(&[cause]);
         assert_eq!(database.sql("select * from t"), "001.txt|fine");
     }
+}
+
+#[test]
+fn the_iterator_outlasts_an_outage_in_the_middle_of_its_rows() {
+    let runs = [Database::postgres(), Database::mariadb()].map(|mut database| {
+        let keys = numbered_documents(&database.yard, 40);
+        database.list(&keys);
+        let port = reqwest::Url::parse(&database.url["jdbc:".len()..]).unwrap().port().unwrap();
+        // The waits between these tries add up to more than a wrong address is given.
+        let relay = Relay::before(port, 20_000, 4);
+        database.url = database.url.replace(&format!(":{port}/"), &format!(":{}/", relay.port));
+        let iterator = with(database.iterator(), json!({"select": "select path, repeat('x', 1000) as pad from work"}));
+        let run = database.yard.start(&emitted_by(to_file("jsonl", "rows/"), listed_by(iterator, extraction())));
+        (run, database, relay, keys)
+    });
+    for (run, database, relay, keys) in runs {
+        run.wait().expect(0).says(&["`select` failed", "trying again"]);
+        assert!(relay.has_had_its_outage());
+        assert_eq!(row_keys(&database.yard), keys);
+    }
+}
+
+#[test]
+fn a_server_that_is_not_strict_cuts_no_value_short() {
+    let database = Database::mariadb();
+    numbered_documents(&database.yard, 1);
+    database.sql("create table t (path text, content varchar(4))");
+    let emitter = database.emitter(json!({"insert": "insert into t values (?, ?)", "keys": {"tk:content": "string"}}));
+    database.yard.run(&emitted_by(emitter, extraction())).expect(3).says(&["too long"]);
+    assert_eq!(database.sql("select count(*) from t"), "0");
 }
 
 #[test]

@@ -31,6 +31,10 @@ const TUNING: &[&str] = &[
     "permitMysqlScheme",
 ];
 
+/// A server that is not strict would cut values short, or change them, with only a warning.
+const SETTINGS: &str = "set names utf8mb4, time_zone = '+00:00', \
+    sql_mode = concat_ws(',', nullif(@@sql_mode, ''), 'STRICT_ALL_TABLES')";
+
 pub struct Address {
     pub location: String,
     options: OptsBuilder,
@@ -72,7 +76,7 @@ impl Address {
             .user(server.user)
             .pass(server.password)
             .db_name(Some(server.database).filter(|name| !name.is_empty()))
-            .init(vec!["set names utf8mb4, time_zone = '+00:00'"]);
+            .init(vec![SETTINGS]);
         Ok(Self { location, options, tls, is_tls_optional: mode == "preferred" })
     }
 
@@ -170,10 +174,14 @@ fn value(parameter: &Parameter) -> Value {
 fn failure(error: mysql_async::Error) -> Failure {
     match error {
         mysql_async::Error::Server(answer) => match (answer.state.get(..2), answer.code) {
-            // Data, constraints and a trigger's own signal; a cut value, a wrong character and MySQL's checks.
-            (Some("22" | "23" | "45"), _) | (_, 1265 | 1366 | 3819) => Failure::Refused(answer.message),
-            // The connection, a deadlock, a lock that was waited for too long, and a killed session.
-            (Some("08" | "40"), _) | (_, 1205 | 1927) => Error::transient(answer.message).into(),
+            // Data, constraints and a trigger's own signal; a row too large, a cut value, a wrong character and
+            // MySQL's checks.
+            (Some("22" | "23" | "45"), _) | (_, 1118 | 1265 | 1366 | 3819) => Failure::Refused(answer.message),
+            // The connection and a deadlock; too many connections, which may come without a state; a lock that was
+            // waited for too long; and a session that was killed or idle for too long.
+            (Some("08" | "40"), _) | (_, 1040 | 1203 | 1226 | 1205 | 1927 | 4031) => {
+                Error::transient(answer.message).into()
+            }
             _ => Error::new(answer.message).into(),
         },
         mysql_async::Error::Io(ref cause) if !is_tls_refusal(cause) => Error::transient(cause).into(),
