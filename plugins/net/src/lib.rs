@@ -4,4 +4,4 @@ pub mod http;
 pub mod postgres;
 mod tls;
 
-pub use tls::{TlsOptions, install_crypto_provider, is_tls_refusal};
+pub use tls::{TlsOptions, install_crypto_provider, is_tls_refusal, plain_text_advice};

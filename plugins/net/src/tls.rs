@@ -6,7 +6,7 @@ use std::{
 
 use pipeyard_plugin::{Context, Error, Result};
 use rustls::{
-    ClientConfig, RootCertStore,
+    ClientConfig, InvalidMessage, RootCertStore,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
 };
@@ -88,9 +88,17 @@ pub fn install_crypto_provider() {
 
 /// Whether TLS itself said no, as to a bad certificate. Trying again will not mend that.
 pub fn is_tls_refusal(error: &(dyn std::error::Error + 'static)) -> bool {
+    tls_refusal(error).is_some()
+}
+
+/// For an `https` URL whose server answered in plain text: what to tell the user.
+pub fn plain_text_advice(error: &(dyn std::error::Error + 'static)) -> Option<&'static str> {
+    matches!(tls_refusal(error)?, rustls::Error::InvalidMessage(InvalidMessage::InvalidContentType))
+        .then_some("it does not speak TLS on this port; if that is intended, write http:// in place of https://")
+}
+
+fn tls_refusal<'a>(error: &'a (dyn std::error::Error + 'static)) -> Option<&'a rustls::Error> {
     // The `source` of an I/O error skips the error that it wraps.
-    let wrapped = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
-    error.is::<rustls::Error>()
-        || wrapped.is_some_and(|wrapped| is_tls_refusal(wrapped))
-        || error.source().is_some_and(is_tls_refusal)
+    let wrapped = || tls_refusal(error.downcast_ref::<io::Error>()?.get_ref()?);
+    error.downcast_ref().or_else(wrapped).or_else(|| tls_refusal(error.source()?))
 }

@@ -27,6 +27,7 @@ impl Failure {
     pub fn unanswered(server: &str, error: &HttpError) -> Self {
         let causes = successors(Some(error as &dyn std::error::Error), |cause| cause.source());
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        let cause = pipeyard_net::plain_text_advice(error).map_or(cause, Into::into);
         let may_pass = error.kind() != HttpErrorKind::InvalidRequest && !pipeyard_net::is_tls_refusal(error);
         Self::Unanswered { server: server.into(), cause, may_pass }
     }
@@ -82,6 +83,8 @@ impl fmt::Display for Failure {
                 details.iter().filter(|text| !text.is_empty()).try_for_each(|text| write!(f, ": {text}"))?;
                 match (status, region) {
                     (301 | 400, Some(region)) => write!(f, "; the bucket's `region` is {region}"),
+                    _ if code == "InvalidObjectState" => f.write_str("; restore it from its archive first"),
+                    _ if code == "RequestTimeTooSkewed" => f.write_str("; set this machine's clock"),
                     (401 | 403, _) => f.write_str("; check the credentials and what they allow"),
                     _ => Ok(()),
                 }
@@ -140,6 +143,7 @@ mod tests {
             refused(403, body).to_string(),
             "lake.example answered HTTP 403: Denied: It's wrong; check the credentials and what they allow"
         );
+        assert!(refused(403, "<Error><Code>InvalidObjectState</Code></Error>").to_string().ends_with("archive first"));
         assert!(refused(400, "<Error><Region>eu-west-1</Region></Error>").to_string().ends_with("is eu-west-1"));
         assert!(refused(400, r#"{"error": "invalid_grant"}"#).to_string().ends_with("400: invalid_grant"));
     }

@@ -63,6 +63,41 @@ fn a_server_that_counts_pages_from_zero_loses_none() {
 }
 
 #[test]
+fn a_404_after_the_last_page_ends_the_listing_unless_all_of_it_has_gone() {
+    for has_gone in [false, true] {
+        let has_passed_the_end = AtomicBool::new(false);
+        let web = Web::start(move |asked| match asked.number("page").max(1) {
+            number @ ..=2 if !(has_gone && has_passed_the_end.load(SeqCst)) => page(&rows(0..4), number * 2 - 2),
+            _ => {
+                has_passed_the_end.store(true, SeqCst);
+                Answer::new(404, r#"{"detail": "Invalid page."}"#)
+            }
+        });
+        let (yard, options) = (Yard::new(), json!({"recordsPath": "/data", "pagination": {"type": "page"}}));
+        yard.run(&spec(web.url.clone(), options)).expect(has_gone.into());
+        assert_eq!(yard.jsonl("out/"), rows(if has_gone { 0..0 } else { 0..4 }));
+    }
+}
+
+#[test]
+fn a_403_with_a_spent_rate_limit_is_waited_out_and_any_other_is_final() {
+    for (remaining, status, phrase, requests) in [(0, 0, "rate limit", 2), (7, 1, "credentials", 1)] {
+        let is_first = AtomicBool::new(true);
+        let web = Web::start(move |_| match is_first.swap(false, SeqCst) {
+            true => Answer::new(403, "")
+                .with("Date", "Tue, 14 Nov 2023 22:13:20 GMT")
+                .with("X-RateLimit-Remaining", remaining)
+                .with("X-RateLimit-Reset", 1_700_000_001),
+            false => Answer::json(json!(rows([1]))),
+        });
+        Yard::new().run(&spec(web.url.clone(), json!({}))).expect(status).says(&[phrase]);
+        let asked = web.take();
+        assert_eq!(asked.len(), requests);
+        assert!(asked.windows(2).all(|pair| pair[1].at - pair[0].at >= Duration::from_secs(1)));
+    }
+}
+
+#[test]
 fn values_keep_every_digit_and_later_pages_widen_types() {
     let web = Web::start(|asked| match asked.number("page") {
         1 => Answer::new(200, gzip(b"[{\n  \"id\": 9007199254740993,\n  \"price\": 10,\n  \"any\": {\n \"a\": 1}\n}]"))

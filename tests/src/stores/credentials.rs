@@ -112,6 +112,14 @@ fn validating_connects_to_nothing_and_finds_wrong_options() {
 }
 
 #[test]
+fn https_to_a_port_without_tls_is_named() {
+    let place = Place::new(Kind::S3);
+    let endpoint = format!("https://127.0.0.1:{}", place.service().port);
+    copy_with(&place, &json!({"endpoint": endpoint})).expect(1).says(&["does not speak TLS"]);
+    place.yard.call(&["copy", &format!("{endpoint}/items"), "out.csv"]).expect(1).says(&["does not speak TLS"]);
+}
+
+#[test]
 fn the_examples_run() {
     let mut place = Place::new(Kind::S3);
     let (bucket, endpoint) = (place.bucket.clone(), misdirect(&mut place));

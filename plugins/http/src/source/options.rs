@@ -69,7 +69,7 @@ pub enum Pagination {
         /// The query parameter that takes it.
         param: String,
     },
-    /// Count pages, until one is empty.
+    /// Count pages, until one is empty or not found.
     Page {
         /// The query parameter: `page` by default.
         param: Option<String>,

@@ -35,7 +35,7 @@ pub struct Page {
 pub enum Fetched {
     Page(Page),
     /// The server does not know this page, as happens when a cursor expires.
-    Unknown(Error),
+    Unknown(StatusCode, Error),
 }
 
 pub struct Pages {
@@ -107,8 +107,10 @@ impl Pages {
     }
 
     pub fn fetch(&self, place: &Place) -> Result<Fetched> {
-        if !matches!(self.options.pagination, Some(Pagination::Page { .. })) || self.number(place).is_some() {
-            return self.fetch_one(place);
+        match (&self.options.pagination, place) {
+            (Some(Pagination::Page { .. }), &Place::Number(number @ 1..)) => return self.fetch_later_page(number),
+            (Some(Pagination::Page { .. }), _) if self.number(place).is_none() => {}
+            _ => return self.fetch_one(place),
         }
         // Some servers count from 0. There, the page that comes without a number is not page 1, but the one before.
         Ok(match (self.fetch_one(place)?, self.fetch_one(&Place::Number(1))?) {
@@ -118,6 +120,18 @@ impl Pages {
             (Fetched::Page(first), _) if !first.records.is_empty() => Fetched::Page(first),
             (_, one) => one,
         })
+    }
+
+    /// Many servers answer 404 after their last page. One that has lost the whole listing must not pass for that.
+    fn fetch_later_page(&self, number: u64) -> Result<Fetched> {
+        let fetched = self.fetch_one(&Place::Number(number))?;
+        if matches!(fetched, Fetched::Unknown(StatusCode::NOT_FOUND, _))
+            && self.options.more_path.is_none()
+            && matches!(self.fetch_one(&Place::Number(number - 1))?, Fetched::Page(_))
+        {
+            return Ok(Fetched::Page(Page { records: Vec::new(), next: None }));
+        }
+        Ok(fetched)
     }
 
     fn fetch_one(&self, place: &Place) -> Result<Fetched> {
@@ -130,7 +144,7 @@ impl Pages {
         };
         self.client.exchange(&request, |response| {
             if matches!(response.status().as_u16(), 400 | 404 | 410 | 422) {
-                return Ok(Fetched::Unknown(Error::new(response.complaint())));
+                return Ok(Fetched::Unknown(response.status(), Error::new(response.complaint())));
             }
             let mut response = response.success()?;
             let body = response.bytes(self.options.max_response_bytes).map_err(|error| match error.kind() {

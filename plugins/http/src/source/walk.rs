@@ -99,16 +99,16 @@ impl Walk {
         let mut page = match self.pages.fetch(&self.next)? {
             Fetched::Page(page) => page,
             // Under `appendOnly` the earlier records are forgotten, and all of them would repeat.
-            Fetched::Unknown(error) if may_start_over && self.pages.options.append_only => {
+            Fetched::Unknown(_, error) if may_start_over && self.pages.options.append_only => {
                 return Err(Error::new(format!(
                     "{error}; if the saved page has expired, run `pipeyard checkpoint reset`"
                 )));
             }
-            Fetched::Unknown(error) if may_start_over => {
+            Fetched::Unknown(_, error) if may_start_over => {
                 self.start_over(&format!("the saved page is refused ({error})"));
                 return self.step();
             }
-            Fetched::Unknown(error) => return Err(error),
+            Fetched::Unknown(_, error) => return Err(error),
         };
         self.pages_read += 1;
         let name = format!("{}, page {}", self.pages.location(), self.pages_read);

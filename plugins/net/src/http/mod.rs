@@ -19,7 +19,7 @@ use serde::Deserialize;
 pub use url::Url;
 
 pub use self::response::Response;
-use crate::{TlsOptions, is_tls_refusal};
+use crate::{TlsOptions, is_tls_refusal, plain_text_advice};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const OWN_WAIT_STEP: Duration = Duration::from_millis(300);
@@ -215,11 +215,6 @@ impl Client {
         self.host.pause(&wait)
     }
 
-    /// The body of a successful answer, of at most `limit` bytes.
-    pub fn fetch(&self, request: &Request, limit: usize) -> Result<Bytes> {
-        self.exchange(request, |response| response.success()?.bytes(limit))
-    }
-
     fn follow(&self, request: &Request) -> Result<Response> {
         let mut url = request.url.clone();
         let most = self.manner.most_redirects;
@@ -278,6 +273,9 @@ impl Client {
 }
 
 fn failure(error: reqwest::Error, url: &Url) -> Error {
+    if let Some(advice) = plain_text_advice(&error) {
+        return Error::new(format!("the request to {} failed: {advice}", shown(url)));
+    }
     let first: &dyn std::error::Error = &error;
     let cause = match std::iter::successors(Some(first), |cause| cause.source()).last() {
         Some(_) if error.is_timeout() => "no answer in time".into(),

@@ -88,6 +88,9 @@ impl Response {
     pub fn complaint(mut self) -> String {
         let answered = format!("{} answered {}", shown(self.url()), self.status());
         // Such bodies like to quote the credentials.
+        if self.is_rate_limited() {
+            return format!("{answered}, over its rate limit");
+        }
         if matches!(self.status().as_u16(), 401 | 403 | 407) {
             return format!("{answered}; check the credentials");
         }
@@ -105,17 +108,25 @@ impl Response {
 
     pub(super) fn is_busy(&self) -> bool {
         let status = self.status().as_u16();
-        let rate_limited = status == 403 && self.retry_after().is_some();
-        rate_limited || matches!(status, 408 | 425 | 429 | 500 | 502..=504 | 506..=599)
+        self.is_rate_limited() || matches!(status, 408 | 425 | 429 | 500 | 502..=504 | 506..=599)
+    }
+
+    /// Some servers, such as GitHub's, say so with a 403.
+    fn is_rate_limited(&self) -> bool {
+        self.status() == StatusCode::FORBIDDEN && self.retry_after().is_some()
     }
 
     pub(super) fn retry_after(&self) -> Option<Duration> {
-        wait_asked(self.header(RETRY_AFTER)?, self.header(DATE))
+        let now = self.header(DATE).and_then(date).unwrap_or_else(Timestamp::now);
+        let is_spent = matches!(self.status().as_u16(), 403 | 429) && self.header("x-ratelimit-remaining") == Some("0");
+        let reset = self.header("x-ratelimit-reset").filter(|_| is_spent);
+        self.header(RETRY_AFTER).map_or_else(|| wait_for_reset(reset?, now), |asked| wait_asked(asked, now))
     }
 }
 
 /// Whole words only, since the host would not know a secret that is cut short.
 fn excerpt(body: &[u8]) -> String {
+    let body = page_title(body).unwrap_or(body);
     let text = String::from_utf8_lossy(&body[..body.len().min(EXCERPT_BYTES)]);
     let mut words: Vec<&str> = text.split(|c: char| c.is_whitespace() || c.is_control()).collect();
     if body.len() > EXCERPT_BYTES {
@@ -126,14 +137,34 @@ fn excerpt(body: &[u8]) -> String {
     words.join(" ")
 }
 
-/// A date is measured against the server's own clock, where it tells it.
-fn wait_asked(retry_after: &str, server_date: Option<&str>) -> Option<Duration> {
-    let date = |text: &str| DateTimeParser::new().parse_timestamp(text).ok();
+/// The rest of an error page is mostly markup.
+fn page_title(body: &[u8]) -> Option<&[u8]> {
+    let find = |text: &[u8], tag: &[u8]| text.windows(tag.len()).position(|window| window.eq_ignore_ascii_case(tag));
+    let title =
+        &body[find(body, b"<title>").filter(|_| body.trim_ascii_start().starts_with(b"<"))? + b"<title>".len()..];
+    Some(&title[..find(title, b"</title>")?])
+}
+
+fn date(text: &str) -> Option<Timestamp> {
+    DateTimeParser::new().parse_timestamp(text).ok()
+}
+
+/// `now` is by the server's own clock, where it tells it.
+fn wait_asked(retry_after: &str, now: Timestamp) -> Option<Duration> {
     if let Ok(seconds) = retry_after.trim().parse::<f64>() {
         return Duration::try_from_secs_f64(seconds).ok();
     }
-    let now = server_date.and_then(date).unwrap_or_else(Timestamp::now);
     Some(date(retry_after)?.duration_since(now).try_into().unwrap_or_default())
+}
+
+/// No standard says whether it is a number of seconds, or a time in seconds or milliseconds since 1970.
+fn wait_for_reset(reset: &str, now: Timestamp) -> Option<Duration> {
+    let time = match reset.trim().parse() {
+        Ok(milliseconds @ 1_000_000_000_000..) => Timestamp::from_millisecond(milliseconds),
+        Ok(seconds @ 1_000_000_000..) => Timestamp::from_second(seconds),
+        _ => return wait_asked(reset, now).filter(|wait| wait.as_secs() < 1_000_000_000),
+    };
+    Some(time.ok()?.duration_since(now).try_into().unwrap_or_default())
 }
 
 #[cfg(test)]
@@ -142,7 +173,7 @@ mod tests {
 
     #[test]
     fn retry_after_is_seconds_or_a_date() {
-        let now = Some("Wed, 21 Oct 2015 07:28:00 GMT");
+        let now = date("Wed, 21 Oct 2015 07:28:00 GMT").unwrap();
         assert_eq!(wait_asked("3", now), Some(Duration::from_secs(3)));
         assert_eq!(wait_asked("Wed, 21 Oct 2015 07:28:07 GMT", now), Some(Duration::from_secs(7)));
         assert_eq!(wait_asked("Wed, 21 Oct 2015 07:27:00 GMT", now), Some(Duration::ZERO));
@@ -152,7 +183,19 @@ mod tests {
     }
 
     #[test]
+    fn a_rate_limit_resets_after_seconds_or_at_a_time() {
+        let now = Timestamp::from_second(1_700_000_000).unwrap();
+        for reset in ["7", "1700000007", "1700000007000"] {
+            assert_eq!(wait_for_reset(reset, now), Some(Duration::from_secs(7)));
+        }
+        assert_eq!(wait_for_reset("1699999999", now), Some(Duration::ZERO));
+        assert_eq!([wait_for_reset("soon", now), wait_for_reset("9000000000000000000", now)], [None, None]);
+    }
+
+    #[test]
     fn an_excerpt_is_one_line_of_whole_words() {
+        assert_eq!(excerpt(b"\n<html><TITLE>No such\npage</TITLE><style>p {}</style>"), "No such page");
+        assert_eq!(excerpt(br#"{"error": "<title>a</title> is taken"}"#), r#"{"error": "<title>a</title> is taken"}"#);
         assert_eq!(excerpt(b" no\r\n\x1bsuch  page\n"), "no such page");
         assert_eq!(excerpt(format!("token {}", "x".repeat(EXCERPT_BYTES)).as_bytes()), "token …");
     }
