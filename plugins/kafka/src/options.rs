@@ -128,6 +128,8 @@ impl Cluster {
         config.set_log_level(RDKafkaLogLevel::Emerg);
         config.set("bootstrap.servers", self.brokers().join(",")).set("security.protocol", protocol);
         config.set("client.id", "pipeyard").set("enable.metrics.push", "false");
+        // Half of this also passes between a client's first connection and its second.
+        config.set("reconnect.backoff.ms", "20");
         config.set("reconnect.backoff.max.ms", "1000").set("socket.keepalive.enable", "true");
         if let Some(Sasl { mechanism, username, password }) = &self.sasl {
             let mechanism = match mechanism {

@@ -1,24 +1,16 @@
 //! What a topic refuses. A broker turns down a whole batch for one such message, and a transaction with it, so these
 //! messages must be found before they are sent.
 
-use std::{
-    pin::pin,
-    task::{Context, Poll, Waker},
-    time::Duration,
-};
+use std::{collections::BTreeMap, ffi::CString};
 
-use pipeyard_plugin::{ErrorKind, Result};
-use rdkafka::{
-    admin::{AdminClient, AdminOptions, ResourceSpecifier},
-    error::KafkaError,
-};
+use pipeyard_plugin::{Error, Result};
+use rdkafka::error::RDKafkaErrorCode as Code;
 
-use crate::{
-    client::{self, Listener, REQUEST_TIMEOUT, failure},
-    options::Cluster,
-};
+use crate::{client::Producer, native, options::Cluster};
 
-/// Just under a broker's own default.
+/// A broker's own default.
+const USUAL_BATCH_BYTES: usize = 1_048_588;
+/// For a topic that does not tell.
 const ASSUMED_BATCH_BYTES: usize = 1_000_000;
 /// The most that a batch of one message adds to its key and value.
 const FRAMING_BYTES: usize = 80;
@@ -32,24 +24,23 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn of(cluster: &Cluster, topic: &str) -> Result<Self> {
-        let admin: AdminClient<Listener> = client::create(&cluster.config(&[]))?;
-        let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
-        let answer = wait_for(admin.describe_configs([&ResourceSpecifier::Topic(topic)], &options));
-        let settings = answer.and_then(|mut answers| answers.pop().transpose().map_err(KafkaError::AdminOp));
-        let settings =
-            match settings.map_err(|error| failure(&format!("cannot read the settings of `{topic}`"), &error)) {
-                Ok(settings) => settings,
-                Err(error) if error.kind() == ErrorKind::Transient => return Err(error),
-                // The right to write does not include the right to read them.
-                Err(_) => None,
-            };
-        let setting = |name| settings.as_ref()?.get(name)?.value.as_deref();
-        let own = setting("max.message.bytes").and_then(|bytes| bytes.parse::<usize>().ok());
-        let batch_bytes =
-            own.into_iter().chain(cluster.number("message.max.bytes")).min().unwrap_or(ASSUMED_BATCH_BYTES);
-        let needs_keys = setting("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
-        Ok(Self { batch_bytes: batch_bytes.min(1_000_000_000), needs_keys, are_known: own.is_some() })
+    pub fn of(producer: &Producer, cluster: &Cluster, topic: &str) -> Result<Self> {
+        let settings = match native::topic_settings(producer, &CString::new(topic)?) {
+            Ok(settings) => settings,
+            Err(code) if is_outage(code) => {
+                return Err(Error::transient(format!("cannot read the settings of `{topic}`: {code}")));
+            }
+            // The right to write does not include the right to read them, and not every service like Kafka has them.
+            Err(_) => BTreeMap::new(),
+        };
+        let own = settings.get("max.message.bytes").and_then(|bytes| bytes.parse().ok());
+        let needs_keys = settings.get("cleanup.policy").is_some_and(|policy| policy.contains("compact"));
+        Ok(Self { batch_bytes: batch_bytes(own, cluster), needs_keys, are_known: own.is_some() })
+    }
+
+    /// What `batch_bytes` will be if the topic has the default limit.
+    pub fn usual_batch_bytes(cluster: &Cluster) -> usize {
+        batch_bytes(Some(USUAL_BATCH_BYTES), cluster)
     }
 
     pub fn refusal(&self, key: Option<&[u8]>, value: &[u8]) -> Option<String> {
@@ -64,13 +55,20 @@ impl Limits {
     }
 }
 
-/// The client's own thread does the work, and its request times out.
-fn wait_for<T>(answer: impl Future<Output = T>) -> T {
-    let mut answer = pin!(answer);
-    loop {
-        match answer.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(answer) => return answer,
-            Poll::Pending => std::thread::sleep(Duration::from_millis(1)),
-        }
-    }
+fn batch_bytes(own: Option<usize>, cluster: &Cluster) -> usize {
+    own.into_iter().chain(cluster.number("message.max.bytes")).min().unwrap_or(ASSUMED_BATCH_BYTES).min(1_000_000_000)
+}
+
+fn is_outage(code: Code) -> bool {
+    use Code::*;
+    // A topic that was made a moment ago may not have reached the broker that is asked.
+    matches!(
+        code,
+        BrokerTransportFailure
+            | DestroyBroker
+            | OperationTimedOut
+            | TimedOutQueue
+            | RequestTimedOut
+            | UnknownTopicOrPartition
+    )
 }

@@ -46,28 +46,22 @@ impl Writer {
         transactional_id: Option<String>,
         host: &Host,
     ) -> Result<Self> {
-        // The producer's batches depend on the topic's limits, so another one must find the topic first.
-        let scout: Producer = client::create(&cluster.config(&[]))?;
-        scout.partitions(topic)?;
-        let limits = Limits::of(cluster, topic)?;
-        let sizes = [
-            ("message.max.bytes", limits.batch_bytes.max(1000)),
-            ("batch.size", limits.batch_bytes.min(1_000_000)),
-            ("queue.buffering.max.kbytes", QUEUE_BYTES.max(limits.batch_bytes).div_ceil(1024)),
-        ];
-        let sizes = sizes.map(|(name, size)| (name, size.to_string()));
-        let mut defaults = vec![
-            // As Java clients do, so that a key has one partition whoever writes it.
-            ("partitioner", "murmur2_random"),
-            ("enable.idempotence", "true"),
-            ("delivery.report.only.error", "true"),
-        ];
-        defaults.extend(sizes.iter().map(|(name, size)| (*name, size.as_str())).chain(settings.iter().copied()));
-        defaults.extend(transactional_id.as_deref().map(|id| ("transactional.id", id)));
-        let mut config = cluster.config(&defaults);
-        // A larger value would make batches that the topic refuses.
-        let producer: Arc<Producer> = Arc::new(client::create(config.set(sizes[0].0, &sizes[0].1))?);
+        let mut settings = settings.to_vec();
+        if let Some(id) = &transactional_id {
+            // By default librdkafka forgets its brokers when all are down, and then hangs in `add_offsets`.
+            settings.extend([("transactional.id", id.as_str()), ("metadata.recovery.strategy", "none")]);
+        }
+        // A producer's batches depend on the topic's limit, which only a producer can find out. Most guess right.
+        let guess = Limits::usual_batch_bytes(cluster);
+        let mut producer = connect(cluster, topic, &settings, guess)?;
+        let limits = Limits::of(&producer, cluster, topic)?;
+        if limits.batch_bytes != guess {
+            producer = connect(cluster, topic, &settings, limits.batch_bytes)?;
+        }
+        let producer = Arc::new(producer);
         let handle = Topic::new(&producer, topic)?;
+        // librdkafka asks for its producer id when metadata comes over a lasting connection, or else after 500 ms.
+        // The first answer may have come over the one to a bootstrap address, which it then closes.
         producer.partitions(topic)?;
         if transactional_id.is_some() {
             producer
@@ -143,8 +137,8 @@ impl Writer {
     /// The broker refuses them, and so the transaction, if the member's partitions have moved on.
     pub fn add_offsets(&mut self, offsets: &Offsets, member: &Member) -> Result<()> {
         self.begin()?;
-        // After an outage, librdkafka may wait here for ever, whatever its timeout. The call is then left behind with
-        // its producer, which the next attempt fences.
+        // librdkafka never checks this call's timeout while it waits for the group's coordinator, and it keeps waiting
+        // for one that has left the cluster. The call is then left behind with its producer, which the next one fences.
         let (producer, list, member) = (self.producer.clone(), commit_list(offsets, &member.mark)?, member.clone());
         let (answer, answered) = std::sync::mpsc::channel();
         std::thread::Builder::new().spawn(move || answer.send(native::send_offsets(&producer, &list, &member)))?;
@@ -184,6 +178,25 @@ impl Writer {
         }
         Ok(())
     }
+}
+
+/// Gives a producer that has found the topic.
+fn connect(cluster: &Cluster, topic: &str, settings: &[(&str, &str)], batch_bytes: usize) -> Result<Producer> {
+    let batch_size = batch_bytes.min(1_000_000).to_string();
+    let queue_kilobytes = QUEUE_BYTES.max(batch_bytes).div_ceil(1024).to_string();
+    let defaults = [
+        // As Java clients do, so that a key has one partition whoever writes it.
+        ("partitioner", "murmur2_random"),
+        ("enable.idempotence", "true"),
+        ("delivery.report.only.error", "true"),
+        ("batch.size", &batch_size),
+        ("queue.buffering.max.kbytes", &queue_kilobytes),
+    ];
+    let mut config = cluster.config(&[&defaults, settings].concat());
+    // The user's value, if larger, would make batches that the topic refuses.
+    let producer: Producer = client::create(config.set("message.max.bytes", batch_bytes.max(1000).to_string()))?;
+    producer.partitions(topic)?;
+    Ok(producer)
 }
 
 impl Drop for Writer {
