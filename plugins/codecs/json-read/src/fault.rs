@@ -6,6 +6,7 @@ use arrow_schema::{DataType, FieldRef};
 use pipeyard_codec::scalar::{excerpt, type_name};
 
 use crate::scan::Limits;
+use crate::slips::advice_for_slip;
 
 pub(crate) struct Fault {
     pub at: usize,
@@ -56,7 +57,10 @@ impl Fault {
             Problem::Expected(what) if rest.is_empty() => {
                 format!("the record ends where {what} should follow; check whether it was cut off")
             }
-            Problem::Expected(what) => format!("expected {what} at `{rest}`; correct the JSON"),
+            Problem::Expected(what) => {
+                let advice = advice_for_slip(text, at);
+                format!("expected {what} at `{rest}`; {}", advice.as_deref().unwrap_or("correct the JSON"))
+            }
             Problem::UnendedString if rest.is_empty() => {
                 "the record ends inside a string; check whether it was cut off".into()
             }
@@ -68,7 +72,7 @@ impl Fault {
                 let escape = excerpt(&text[at..text.len().min(at + 6)]);
                 format!("`{escape}` is half of a surrogate pair, and no character; complete or remove it")
             }
-            Problem::NotUtf8 => format!("the text is not UTF-8 at `{rest}`; convert the input to UTF-8"),
+            Problem::NotUtf8 => format!("the text is not UTF-8 at `{rest}`; convert it, or set a file's `encoding`"),
             Problem::DuplicateKey => "the key appears twice in one object; rename or remove one".into(),
             Problem::TooDeep => format!("nested more than {} deep; raise `maxDepth` to read it", limits.depth),
             Problem::TooManyColumns => {

@@ -86,9 +86,6 @@ impl Layout {
 
 /// `None` asks for more bytes, here and below.
 fn after_bracket(top: &[u8], start: usize, complete: bool) -> Option<Layout> {
-    if !matches!(top.get(after_space(top, start + 1))?, b'{' | b']') {
-        return Some(Layout::Lines);
-    }
     let window = &top[..top.len().min(start + SHORT_LINE)];
     let Some(line_end) = memchr(b'\n', &window[start..]).map(|length| start + length) else {
         return (complete || window.len() < top.len()).then_some(Layout::Array);
@@ -103,7 +100,9 @@ fn after_brace(name: &str, top: &[u8], start: usize, limits: Limits) -> Option<L
     let mut scan = Scan::new(limits, true);
     if let Ok(end) = scan.skip(top, b'{', start, 0) {
         let named_lines = [".jsonl", ".ndjson"].iter().any(|ending| name.to_ascii_lowercase().ends_with(ending));
-        let joined = *top.get(scan.token(top, end).1)? == b'{' && !named_lines;
+        let next = scan.token(top, end).1;
+        // Lines that end in CR alone are objects one after another, whatever the name.
+        let joined = *top.get(next)? == b'{' && (!named_lines || top[end..next].contains(&b'\r'));
         return Some(if joined { Layout::Objects } else { Layout::Lines });
     }
     let line_end = start + memchr(b'\n', &top[start..])?;
@@ -114,7 +113,10 @@ fn after_brace(name: &str, top: &[u8], start: usize, limits: Limits) -> Option<L
     let next = after_space(top, line_end);
     let goes_on = match top.get(next)? {
         b'"' | b',' | b'}' => true,
-        _ => top[next - 1] != b'\n',
+        _ if top[next - 1] != b'\n' => true,
+        // An object at the margin is a record of its own, unless the first one goes on after it.
+        b'{' => matches!(top.get(after_space(top, container_end(top, next)?))?, b',' | b']' | b'}'),
+        _ => false,
     };
     Some(if goes_on { Layout::Objects } else { Layout::Lines })
 }

@@ -16,6 +16,7 @@ mod records;
 mod scan;
 mod simd;
 mod skip;
+mod slips;
 mod string;
 mod table;
 #[cfg(test)]
@@ -25,3 +26,4 @@ pub use evidence::JsonEvidence;
 pub use layout::Layout;
 pub use plan::JsonPlan;
 pub use reader::{JsonReadOptions, JsonReader};
+pub use slips::advice_for_slip;

@@ -91,28 +91,14 @@ impl<'a> Records<'a> {
 
     fn read_array(&mut self) -> Result<()> {
         let text = self.text;
-        let (mut at, mut comma, mut needs_comma) = (0, None, false);
+        let (mut at, mut needs_comma) = (0, false);
         loop {
             at = after_space(text, at);
-            let byte = text.get(at);
-            if let (Some(comma), None | Some(b',' | b']')) = (comma.take(), byte) {
-                let cause = match byte {
-                    None => "the array ends after a comma, without its `]`; check whether the file was cut off",
-                    Some(_) => "no record follows this comma; remove it",
-                };
-                self.reject(comma..comma + 1, None, NOT_JSON, |_| cause.into());
-            }
-            match byte {
+            match text.get(at) {
                 None => return Ok(()),
-                Some(b',') => (comma, needs_comma, at) = (Some(at), false, at + 1),
+                Some(b',') => (needs_comma, at) = (false, self.pass_comma(at)),
                 Some(b']') => break,
-                Some(_) if needs_comma => {
-                    let end = item_end(text, at).unwrap_or_else(|| before_space(text, text.len()));
-                    self.reject(at..end, None, NOT_JSON, |_| {
-                        "expected `,` or `]` before this; correct the JSON".into()
-                    });
-                    at = end;
-                }
+                Some(_) if needs_comma => at = self.reject_up_to_comma(at),
                 Some(_) => (needs_comma, at) = (true, self.read_spanning(at, item_end)?),
             }
         }
@@ -121,6 +107,34 @@ impl<'a> Records<'a> {
             self.reject(rest, None, NOT_JSON, |_| "text follows the end of the array; keep one array a file".into());
         }
         Ok(())
+    }
+
+    /// Gives the position of what follows the comma. Chunks are cut only between good neighbours, so here and below a
+    /// run of faults is one bad record: else a single chunk could hold many millions.
+    #[inline]
+    fn pass_comma(&mut self, comma: usize) -> usize {
+        let (text, mut last) = (self.text, comma);
+        let mut next = after_space(text, comma + 1);
+        while text.get(next) == Some(&b',') {
+            (last, next) = (next, after_space(text, next + 1));
+        }
+        let cause = match text.get(next) {
+            None => "the array ends after a comma, without its `]`; check whether the file was cut off",
+            Some(byte) if *byte == b']' || last > comma => "no record follows this comma; remove it",
+            Some(_) => return next,
+        };
+        self.reject(comma..last + 1, None, NOT_JSON, |_| cause.into());
+        next
+    }
+
+    fn reject_up_to_comma(&mut self, start: usize) -> usize {
+        let (text, mut next) = (self.text, start);
+        while !matches!(text.get(next), None | Some(b',' | b']')) {
+            next = item_end(text, next).map_or(text.len(), |end| after_space(text, end));
+        }
+        let cause = "expected `,` or `]` before this; add the comma";
+        self.reject(start..before_space(text, next), None, NOT_JSON, |_| cause.into());
+        next
     }
 
     /// Reads a record that may span lines, and gives its end. `find_end` is asked only if it is bad.

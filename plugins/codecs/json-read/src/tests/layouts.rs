@@ -41,6 +41,55 @@ fn a_bad_first_line_does_not_change_the_layout() {
         assert_eq!((read.bad_lines(), read.rows), (vec![1], values(r#"{"a":1} {"a":2}"#)), "{first}");
     }
     assert_eq!(layout_of("a.jsonl", "{}{}\n{}\n"), Layout::Lines);
+    assert_eq!(layout_of("a.jsonl", "{}\r{}\r"), Layout::Objects);
+}
+
+#[test]
+fn a_bad_first_item_does_not_change_the_layout() {
+    for (file, line) in [("[\nnull,\n{\"a\":1},\n{\"a\":2}\n]", 2), (r#"[[0],{"a":1},{"a":2}]"#, 1)] {
+        let read = read(&plain_reader(), file);
+        assert_eq!((read.bad_lines(), read.rows), (vec![line], values(r#"{"a":1} {"a":2}"#)), "{file}");
+    }
+}
+
+#[test]
+fn an_object_goes_on_over_lines_that_are_not_indented() {
+    for file in ["{\"data\":[\n{\"a\":1},\n{\"a\":2}\n]}\n", "{\"data\":\n{\"a\":1}\n}"] {
+        let read = read(&plain_reader(), file);
+        assert_eq!((read.rows, read.bad), (values(file), Vec::new()), "{file}");
+    }
+}
+
+#[test]
+fn a_run_of_extra_or_missing_commas_is_one_bad_record() {
+    for faults in [", ".repeat(1000), " {} 7".repeat(1000)] {
+        let read = read(&plain_reader(), format!(r#"[{{"a":1}}{faults},{{"a":2}}]"#));
+        assert_eq!((read.bad.len(), read.rows), (1, values(r#"{"a":1} {"a":2}"#)));
+    }
+}
+
+#[test]
+fn a_common_slip_is_named() {
+    for (line, advice) in [
+        ("```", "remove the Markdown fence"),
+        ("{“a”:1}", "straight double quotes"),
+        ("{'a':1}", "single ones"),
+        ("// note", "remove the comment"),
+        (r#"{"a":1, }"#, "remove the comma before it"),
+        (r#"{"a":1},"#, "remove the comma"),
+        (r#"{"a":1,000}"#, "without commas"),
+        (r#"{"a":007}"#, "leading zero"),
+        (r#"{"a":NaN}"#, "no such number"),
+        (r#"{"a":-Infinity}"#, "no such number"),
+        (r#"{"a":None}"#, "write `true`, `false` or `null`"),
+        ("{\0\"\0", "UTF-16"),
+        ("\u{feff}{}", "U+FEFF"),
+        ("{\"a\":\u{a0}1}", "U+00A0"),
+        (r#"{"a":x}"#, "correct the JSON"),
+    ] {
+        let [bad] = &read(&plain_reader(), format!("{{}}\n{line}\r\n")).bad[..] else { panic!("{line}") };
+        assert!(bad.cause.contains(advice), "{}", bad.cause);
+    }
 }
 
 #[test]
