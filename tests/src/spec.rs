@@ -69,6 +69,43 @@ fn all_mistakes_come_at_once_and_before_any_work() {
 }
 
 #[test]
+fn a_slip_of_syntax_is_named_with_its_place_and_its_remedy() {
+    let yard = Yard::new();
+    let deep = format!("{{\"source\":\n{}{}}}", "[".repeat(200), "]".repeat(200));
+    for (spec, place, advice) in [
+        ("```json\n{}\n```", "1:1", "remove the Markdown fence"),
+        ("{\n “source”: {}}", "2:2", "straight double quotes"),
+        ("{\"a\": \"b”, \"c\": 1}", "1:13", "curly quote"),
+        ("{\r\n'a': 1}", "2:1", "single ones"),
+        ("{\r\ra: 1}", "3:1", "a key in double quotes"),
+        ("{\"a\"：1}", "1:5", "U+FF1A"),
+        ("{\u{200b}}", "1:2", "U+200B"),
+        (r#"{"a": "C:\Users"}"#, "1:10", r"as `\\`"),
+        ("{\"a\": \"b\nc\"}", "1:9", "close the string"),
+        ("{\"a\": True}", "1:7", "write `true`"),
+        ("{\"a\": ${N}}", "1:7", "only inside a string"),
+        ("{\"a\": 1\n\"b\": 2}", "1:8", "add a comma"),
+        ("{\"a\": {}", "1:1", "never closed"),
+        ("{}}", "1:3", "a `}` too many"),
+        ("# why\n{}", "1:1", "`//`"),
+        ("source:\n  csv-source:", "1:1", "starts with `{`"),
+        (&deep, "2:101", "more than 100 deep"),
+    ] {
+        validate(&yard, spec).expect(2).says(&[&format!("spec.json:{place}: "), advice]);
+    }
+    let latin = yard.write("spec.json", b"{\n\"\xe9\": 1}");
+    yard.call(&["validate", latin]).expect(2).says(&["spec.json:2:2: this is not UTF-8"]);
+}
+
+#[test]
+fn a_spec_may_be_utf_16_as_powershell_writes_it() {
+    let yard = Yard::new();
+    let spec = pipeline(json!({"inline-source": {"records": [{"a": "é"}]}}), to_file("csv", "-"));
+    let bytes: Vec<u8> = format!("\u{feff}{spec}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(yard.call(&["run", yard.write("spec.json", bytes)]).expect(0).stdout, "a\né\n");
+}
+
+#[test]
 fn comments_variables_and_any_case_are_understood() {
     let mut yard = Yard::new();
     yard.set("TEXT", "a\", \"b\": \"${TEXT}");

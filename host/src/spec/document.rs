@@ -2,9 +2,14 @@
 
 use std::{collections::HashMap, path::Path};
 
-use jsonc_parser::{CollectOptions, ParseOptions, ast, common::Ranged, parse_to_ast};
+use jsonc_parser::{ast, common::Ranged};
 use pipeyard_plugin::{Error, ErrorKind, Mistake, Result, options::child_pointer};
 use serde_json::{Map, Value};
+
+use super::syntax;
+
+/// Options cross to plugins inside other JSON, which is read to a depth of 128.
+const DEEPEST: usize = 100;
 
 pub struct Document {
     pub value: Value,
@@ -28,31 +33,18 @@ impl Document {
 
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
-        let text = std::fs::read_to_string(path).map_err(|error| match error.kind() {
-            std::io::ErrorKind::InvalidData => bad_spec(format!("{name}: a spec must be saved as UTF-8")),
-            _ => bad_spec(format!("cannot read the spec {name}: {error}")),
-        })?;
-        Self::parse(name, text.trim_start_matches('\u{feff}'), &|name| std::env::var(name).ok())
+        let bytes = std::fs::read(path).map_err(|error| bad_spec(format!("cannot read the spec {name}: {error}")))?;
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if let Some(at) = text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_malformed) {
+            return Err(bad_spec(format!("{}: this is not UTF-8; save the spec as UTF-8", place(&name, &text, at))));
+        }
+        Self::parse(name, &text, &|name| std::env::var(name).ok())
     }
 
-    fn parse(name: String, text: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
-        let syntax = ParseOptions {
-            allow_comments: true,
-            allow_trailing_commas: true,
-            allow_loose_object_property_names: false,
-            allow_missing_commas: false,
-            allow_single_quoted_strings: false,
-            allow_hexadecimal_numbers: false,
-            allow_unary_plus_numbers: false,
-            allow_bare_decimal_point_numbers: false,
-            allow_non_finite_numbers: false,
-            allow_extended_string_escapes: false,
-        };
-        let parsed = parse_to_ast(text, &CollectOptions::default(), &syntax).map_err(|error| {
-            let (line, column) = (error.line_display(), error.column_display());
-            bad_spec(format!("{name}:{line}:{column}: this is not JSON: {}", error.kind()))
-        })?;
-        let root = parsed.value.ok_or_else(|| bad_spec(format!("{name}: the spec is empty")))?;
+    pub fn parse(name: String, text: &str, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+        let root =
+            syntax::parse(text).map_err(|(at, cause)| bad_spec(format!("{}: {cause}", place(&name, text, at))))?;
+        let root = root.ok_or_else(|| bad_spec(format!("{name}: the spec is empty")))?;
         let mut reader = Reader { variable, places: HashMap::from([(String::new(), root.start())]), mistakes: vec![] };
         let value = reader.value(root, "");
         Ok(Self {
@@ -66,7 +58,9 @@ impl Document {
     pub fn refuse(&self, mut mistakes: Vec<Mistake>) -> Error {
         mistakes.sort_by_key(|mistake| self.file.as_ref().map(|file| file.offset(&mistake.pointer)));
         let line = |mistake: &Mistake| match &self.file {
-            Some(file) => format!("{}: {}", file.place(&mistake.pointer), mistake.message),
+            Some(file) => {
+                format!("{}: {}", place(&file.name, &file.text, file.offset(&mistake.pointer)), mistake.message)
+            }
             None => mistake.message.clone(),
         };
         let lines: Vec<String> = mistakes.iter().map(line).collect();
@@ -83,12 +77,13 @@ impl File {
         let mut ancestors = std::iter::successors(Some(pointer), |pointer| Some(pointer.rsplit_once('/')?.0));
         ancestors.find_map(|pointer| self.places.get(pointer).copied()).unwrap_or(0)
     }
+}
 
-    fn place(&self, pointer: &str) -> String {
-        let before = &self.text[..self.offset(pointer)];
-        let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
-        format!("{}:{}:{column}", self.name, before.matches('\n').count() + 1)
-    }
+fn place(name: &str, text: &str, offset: usize) -> String {
+    let before = &text[..offset];
+    let line = 1 + before.matches(['\n', '\r']).count() - before.matches("\r\n").count();
+    let column = 1 + before.chars().rev().take_while(|c| !matches!(c, '\n' | '\r')).count();
+    format!("{name}:{line}:{column}")
 }
 
 fn bad_spec(message: String) -> Error {
@@ -104,6 +99,10 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn value(&mut self, node: ast::Value, pointer: &str) -> Value {
         match node {
+            _ if pointer.matches('/').count() > DEEPEST => {
+                self.mistake(pointer, format!("this is nested more than {DEEPEST} deep"));
+                Value::Null
+            }
             ast::Value::NullKeyword(_) => Value::Null,
             ast::Value::BooleanLit(literal) => literal.value.into(),
             ast::Value::NumberLit(literal) => literal.value.parse().unwrap_or_else(|_| {

@@ -3,6 +3,7 @@
 mod document;
 mod model;
 mod settings;
+mod syntax;
 pub mod tika;
 
 pub use document::Document;
