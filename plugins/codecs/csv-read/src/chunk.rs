@@ -137,6 +137,7 @@ impl<'a> Records<'a> {
             columns: seen,
             kept_empty_rows: undecided && !self.layout.from_spreadsheet,
             skipped_empty_rows: undecided && self.layout.from_spreadsheet,
+            stray: self.layout.stray.clone(),
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::DecimalMark::{Comma, Point};
 use crate::dates::{Day, Moment, Order, PerSeparator};
-use crate::layout::{Names, position};
+use crate::layout::{Names, Stray, position};
 use crate::numbers::{Marking, Markings, PerDialect};
 
 /// What has been seen of the input's columns.
@@ -21,6 +21,8 @@ pub struct CsvEvidence {
     /// What became of rows of only delimiters, where no option decided it.
     pub(crate) kept_empty_rows: bool,
     pub(crate) skipped_empty_rows: bool,
+    /// The first that a file had.
+    pub(crate) stray: Option<Arc<Stray>>,
 }
 
 impl CsvEvidence {
@@ -47,6 +49,9 @@ impl CsvEvidence {
             (next.kept_empty_rows && !self.kept_empty_rows) || (next.skipped_empty_rows && !self.skipped_empty_rows);
         self.kept_empty_rows |= next.kept_empty_rows;
         self.skipped_empty_rows |= next.skipped_empty_rows;
+        if self.stray.is_none() && next.stray.is_some() {
+            (self.stray, changed) = (next.stray.clone(), true);
+        }
         changed
     }
 }

@@ -6,12 +6,13 @@ use memchr::{memchr, memchr2};
 use pipeyard_codec::scalar::excerpt;
 use pipeyard_codec::{Error, Head, Result};
 
+use crate::CsvReader;
 use crate::cut::{count_lines, past_line_end};
-use crate::layout::{CsvLayout, unique_names};
-use crate::options::CsvReadOptions;
+use crate::layout::{CsvLayout, Names, Stray, unique_names};
 use crate::scan::is_line_end;
 use crate::sniff::{Choice, Row, Sample, choose};
-use crate::split::Flaw;
+use crate::split::{Flaw, unquote, without_spaces};
+use crate::values::Value;
 
 const BOM: &[u8] = b"\xEF\xBB\xBF";
 /// How much is looked at. It doubles until it holds the header.
@@ -26,12 +27,8 @@ pub(crate) fn is_delimiter(character: char) -> bool {
 }
 
 /// The result depends on the file alone, not on how much of it is in `top`.
-pub(crate) fn read(
-    options: &CsvReadOptions,
-    name: &str,
-    top: &[u8],
-    complete: bool,
-) -> Result<Option<Head<CsvLayout>>> {
+pub(crate) fn read(reader: &CsvReader, name: &str, top: &[u8], complete: bool) -> Result<Option<Head<CsvLayout>>> {
+    let options = &reader.options;
     let expect_tabs = name.rsplit_once('.').is_some_and(|(_, ending)| ending.eq_ignore_ascii_case("tsv"));
     let find_titles = options.header && options.skip_rows.is_none();
     let mut window = FIRST_WINDOW;
@@ -49,7 +46,7 @@ pub(crate) fn read(
         };
         let rows = choice.sample.rows.len();
         if rows > 0 && (ends_file || rows >= AMPLE_ROWS || window >= AMPLE_WINDOW) {
-            return describe(options, top, start, declared.is_some(), &choice).map(Some);
+            return describe(reader, top, start, declared.is_some(), &choice).map(Some);
         }
         if ends_file {
             return Ok(None);
@@ -62,7 +59,8 @@ pub(crate) fn read(
 /// Passes over a BOM, Excel's `sep=;` line, `skipped` lines and empty ones. Gives the place and Excel's delimiter.
 fn skip_preamble(top: &[u8], skipped: usize) -> (usize, Option<u8>) {
     let line_end = |start: usize| memchr2(b'\n', b'\r', &top[start..]).map_or(top.len(), |length| start + length);
-    let mut start = if top.starts_with(BOM) { BOM.len() } else { 0 };
+    // A program that keeps a BOM as text writes it again after its own.
+    let mut start = top.chunks(BOM.len()).take_while(|bytes| *bytes == BOM).count() * BOM.len();
     let declared = match top[start..line_end(start)] {
         [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', delimiter] | [b'"', b's', b'e', b'p', b'=', delimiter, b'"'] => {
             Some(delimiter).filter(|delimiter| is_delimiter(char::from(*delimiter)))
@@ -82,13 +80,13 @@ fn skip_preamble(top: &[u8], skipped: usize) -> (usize, Option<u8>) {
 }
 
 fn describe(
-    options: &CsvReadOptions,
+    reader: &CsvReader,
     top: &[u8],
     start: usize,
     declared: bool,
     Choice { sample, doubtful }: &Choice,
 ) -> Result<Head<CsvLayout>> {
-    let row = &sample.rows[sample.header];
+    let (options, row) = (&reader.options, &sample.rows[sample.header]);
     let (row_start, row_end) = (start + row.line.start, start + row.line.end);
     let lines_above = count_lines(&top[..row_start]);
     let fault = |cause: String| Error::Data(format!("line {}: {cause}", lines_above + 1));
@@ -96,7 +94,7 @@ fn describe(
         return Err(fault(too_many_columns(sample.width(), options.max_columns)));
     }
     let names = if options.header {
-        header_names(sample, row, &top[row_start..row_end]).map_err(fault)?
+        header_names(sample, row, &top[row_start..row_end], options.trim_spaces).map_err(fault)?
     } else {
         vec![String::new(); sample.width()]
     };
@@ -118,8 +116,10 @@ fn describe(
     // Pipeyard itself ends lines with LF or, after a BOM, with CRLF. It writes nothing above the header.
     let ending = &top[row_end..past_line_end(top, row_end)];
     let foreign_ending = ending == b"\r" || (ending == b"\r\n" && !top.starts_with(BOM));
+    let names = Arc::new(unique_names(&names));
     let layout = CsvLayout {
-        names: Arc::new(unique_names(&names)),
+        stray: stray(reader, sample, &names).map(Arc::new),
+        names,
         delimiter: sample.delimiter,
         usual_mark: sample.usual_mark(),
         from_spreadsheet: foreign_ending || declared || sample.header > 0,
@@ -135,14 +135,34 @@ fn describe(
     Ok(Head { layout, body_offset, remarks })
 }
 
-fn header_names(sample: &Sample, row: &Row, raw: &[u8]) -> Result<Vec<String>, String> {
-    let names: Option<Vec<_>> = sample.values(row).map(|name| String::from_utf8(name.into_owned()).ok()).collect();
+fn stray(reader: &CsvReader, sample: &Sample, names: &Names) -> Option<Stray> {
+    let spellings = &reader.spellings;
+    let is_text = |value: &[u8]| matches!(spellings.classify(value.trim_ascii(), None, &mut Vec::new()), Value::Text);
+    let strays =
+        sample.strays(sample.header + usize::from(reader.options.header), |value| spellings.trim(value).is_none());
+    let (index, [_, value]) = strays.into_iter().find(|(index, [figure, other])| {
+        reader.selects(&names[*index]) && reader.is_inferred(&names[*index]) && !is_text(figure) && is_text(other)
+    })?;
+    Some(Stray { column: names[index].clone(), value: excerpt(&value) })
+}
+
+fn header_names(sample: &Sample, row: &Row, raw: &[u8], trim_spaces: bool) -> Result<Vec<String>, String> {
     // A NUL is what UTF-16 without a BOM looks like.
-    let Some(names) = names.filter(|_| memchr(0, raw).is_none()) else {
+    if memchr(0, raw).is_some() {
+        return Err(format!(
+            "the header `{}` is not UTF-8. If it is UTF-16, set `encoding` to `utf-16le`",
+            excerpt(raw)
+        ));
+    }
+    if str::from_utf8(raw).is_err() {
         return Err(format!("the header `{}` {NOT_UTF8}", excerpt(raw)));
+    }
+    let name = |cell: &[u8]| {
+        let cell = if trim_spaces { &cell[without_spaces(cell, 0..cell.len())] } else { cell };
+        String::from_utf8_lossy(&unquote(cell)).into_owned()
     };
     let problem = match row.flaw {
-        None => return Ok(names),
+        None => return Ok(sample.cells(row).map(name).collect()),
         Some(Flaw::UnclosedQuote) => "opens a quote that is never closed",
         Some(Flaw::TextAfterQuote) => "has text after a closing quote",
     };

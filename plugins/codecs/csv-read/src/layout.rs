@@ -20,6 +20,15 @@ pub struct CsvLayout {
     pub(crate) usual_mark: Option<DecimalMark>,
     /// Whether a row of only delimiters is a spreadsheet's empty row and not a record of nulls.
     pub(crate) from_spreadsheet: bool,
+    pub(crate) stray: Option<Arc<Stray>>,
+}
+
+/// Text among a column's numbers or dates in the first rows, such as `n/a`, `Total` or a second header.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Stray {
+    pub column: String,
+    /// As a message shows it.
+    pub value: String,
 }
 
 /// Where `name` is in `names`, which is most often at `guess`.

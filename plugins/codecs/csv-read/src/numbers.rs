@@ -140,11 +140,16 @@ fn strip_separator(text: &[u8]) -> Option<(char, &[u8])> {
 /// Writes `text` to `plain` with a point for `mark`, without thousands separators, and with a 0 before `.5`.
 fn respell(text: &[u8], mark: DecimalMark, plain: &mut Vec<u8>) -> Option<Punctuation> {
     let count_digits = |text: &[u8]| text.iter().take_while(|byte| byte.is_ascii_digit()).count();
-    let sign = usize::from(matches!(text.first()?, b'-' | b'+'));
-    let lead = count_digits(&text[sign..]);
-    let (start, mut rest) = text.split_at(sign + lead);
+    let (sign, text): (&[u8], _) = match text {
+        // Several locales write U+2212.
+        [0xE2, 0x88, 0x92, unsigned @ ..] => (b"-", unsigned),
+        _ => text.split_at(usize::from(matches!(text.first()?, b'-' | b'+'))),
+    };
+    let lead = count_digits(text);
+    let (start, mut rest) = text.split_at(lead);
     let starts_with_mark = |rest: &[u8]| rest.first() == Some(&mark.byte());
     plain.clear();
+    plain.extend_from_slice(sign);
     plain.extend_from_slice(start);
     if lead == 0 {
         if !starts_with_mark(rest) || count_digits(&rest[1..]) == 0 {
@@ -153,7 +158,7 @@ fn respell(text: &[u8], mark: DecimalMark, plain: &mut Vec<u8>) -> Option<Punctu
         plain.push(b'0');
     }
     let (mut separator, mut groups) = (None, 0);
-    if (1..=3).contains(&lead) && text[sign] != b'0' && rest.len() > 3 && !starts_with_mark(rest) {
+    if (1..=3).contains(&lead) && text[0] != b'0' && rest.len() > 3 && !starts_with_mark(rest) {
         let first = strip_separator(rest).map(|(first, _)| first);
         while let Some((next, group)) = strip_separator(rest)
             && Some(next) == first

@@ -18,6 +18,8 @@ pub struct CsvReadOptions {
     pub schema: BTreeMap<String, String>,
     /// Whether to infer types. If not, every column that `schema` does not list is text.
     pub infer_types: bool,
+    /// Drops the spaces around names and cells, as in `Ann, Rome`. Those within quotes stay.
+    pub trim_spaces: bool,
     /// Cells to read as null besides empty ones, such as `NA`.
     pub null_values: Vec<String>,
     /// How dates are written where the values leave a doubt, in strftime notation: `%d/%m/%Y`, `%m/%d/%y`. A time of
@@ -41,6 +43,7 @@ impl Default for CsvReadOptions {
             skip_rows: None,
             schema: BTreeMap::new(),
             infer_types: true,
+            trim_spaces: false,
             null_values: Vec::new(),
             date_format: None,
             decimal_mark: None,

@@ -6,6 +6,7 @@ use pipeyard_codec::scalar::{ScalarColumn, excerpt, nearest_name, parse_field};
 use pipeyard_codec::{Decoded, Decoder, Error, Head, Result, Selection, TextChunk, TextFormat};
 
 use crate::evidence::{ColumnEvidence, Doubt, kind};
+use crate::layout::Stray;
 use crate::plan::ColumnPlan;
 use crate::values::Spellings;
 use crate::{CsvEvidence, CsvLayout, CsvPlan, CsvReadOptions, chunk, cut, head};
@@ -45,7 +46,7 @@ impl CsvReader {
             && self.used.as_ref().is_none_or(|used| used.contains(name))
     }
 
-    fn is_inferred(&self, name: &str) -> bool {
+    pub(crate) fn is_inferred(&self, name: &str) -> bool {
         self.options.infer_types && !self.declared.contains_key(name)
     }
 
@@ -162,6 +163,18 @@ impl Decoder for CsvReader {
             names.iter().zip(&evidence.columns).filter(|(name, _)| self.selects(name) && self.is_inferred(name));
         let mut remarks: Vec<_> =
             inferred.filter_map(|(name, seen)| Some(remark(name, seen.data_type().err()?))).collect();
+        if let Some(Stray { column, value }) = evidence.stray.as_deref().filter(|stray| self.is_inferred(&stray.column))
+        {
+            remarks.push(format!(
+                "column `{}` stays text: it has `{value}` among its numbers or dates. List that in `nullValues`, or give \
+                 a type in `schema` to reject such rows",
+                excerpt(column.as_bytes())
+            ));
+        }
+        if let Some(name) = names.iter().find(|name| name.trim_ascii() != *name && !self.options.trim_spaces) {
+            let name = excerpt(name.as_bytes());
+            remarks.push(format!("the name `{name}` keeps its spaces, as text does. Set `trimSpaces` to drop them"));
+        }
         if evidence.kept_empty_rows {
             remarks.push(
                 "rows of only delimiters were read as records of nulls. Set `emptyRows` to `skip` to drop them".into(),
@@ -184,7 +197,7 @@ impl TextFormat for CsvReader {
     type Layout = CsvLayout;
 
     fn head(&self, name: &str, top: &[u8], complete: bool) -> Result<Option<Head<CsvLayout>>> {
-        head::read(&self.options, name, top, complete)
+        head::read(self, name, top, complete)
     }
 
     fn whole_records(&self, layout: &CsvLayout, text: &[u8]) -> usize {

@@ -60,6 +60,29 @@ impl<'a> Sample<'a> {
         self.splitter.cells(row.line).map(unquote)
     }
 
+    pub fn cells(&self, row: &Row) -> impl Iterator<Item = &'a [u8]> {
+        self.splitter.cells(row.line)
+    }
+
+    /// The columns that hold figures but for a few values, each with one of its figures and the first other value.
+    pub fn strays(&self, first_row: usize, is_null: impl Fn(&[u8]) -> bool) -> Vec<(usize, [Cow<'a, [u8]>; 2])> {
+        const FIGURES_A_STRAY: usize = 3;
+        let mut columns = vec![[(0, Cow::default()), (0, Cow::default())]; self.width()];
+        for row in self.rows[first_row..].iter().filter(|row| row.line.width == self.width() && row.flaw.is_none()) {
+            for (column, value) in columns.iter_mut().zip(self.values(row)).filter(|(_, value)| !is_null(value)) {
+                let (count, first) = &mut column[usize::from(!is_figure(&value))];
+                if *count == 0 {
+                    *first = value;
+                }
+                *count += 1;
+            }
+        }
+        let mixed = columns.into_iter().enumerate().filter_map(|(index, [(figures, figure), (others, other)])| {
+            (others > 0 && figures >= others * FIGURES_A_STRAY).then_some((index, [figure, other]))
+        });
+        mixed.collect()
+    }
+
     pub fn width(&self) -> usize {
         self.rows.get(self.header).map_or(0, |row| row.line.width)
     }

@@ -222,6 +222,18 @@ pub(crate) fn between_quotes(text: &[u8], cell: &Range<usize>) -> Option<Range<u
     Some(cell.start + 1..end.max(cell.start + 1))
 }
 
+/// The cell without the spaces around it. A quote that only they kept from opening the cell then does, if all that
+/// follows is plain text and a closing quote. Otherwise one space stays, to keep that quote text.
+pub(crate) fn without_spaces(text: &[u8], cell: Range<usize>) -> Range<usize> {
+    let start = cell.end - text[cell.clone()].trim_ascii_start().len();
+    let trimmed = text[start..cell.end].trim_ascii_end();
+    let stays_text = match trimmed {
+        [b'"', inner @ .., b'"'] => inner.contains(&b'"'),
+        _ => trimmed.starts_with(b"\""),
+    };
+    start - usize::from(stays_text && start > cell.start)..start + trimmed.len()
+}
+
 /// Appends what lay between quotes, with each doubled quote made single.
 #[inline]
 pub(crate) fn undouble(quoted: &[u8], into: &mut Vec<u8>) {

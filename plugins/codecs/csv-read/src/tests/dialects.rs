@@ -7,6 +7,7 @@ fn files_as_people_save_them_read_like_the_clean_one() {
         "item;price;day\r\nnut;1,5;31.12.2025\r\nbolt;2,25;01.02.2025\r\n",
         "item;price;day\r\nnut;1,5;31.12.2025\r\n;;\r\nbolt;2,25;01.02.2025\r\n;;\r\n;;",
         "\u{feff}item,price,day\n\nnut,1.5,12/31/2025\n  \nbolt,2.25,02/01/2025\n\n",
+        "\u{feff}\u{feff}item,price,day\nnut,1.5,2025-12-31\nbolt,2.25,2025-02-01",
         "Stock report\n\nitem,price,day\nnut,1.5,2025-12-31\nbolt,2.25,2025-02-01",
         "Stock\nitem,price,day\nnut,1.5,2025-12-31\nbolt,2.25,2025-02-01",
         "Stock,,\n,,\nitem,price,day\nnut,1.5,2025-12-31\n,,\nbolt,2.25,2025-02-01",
@@ -161,4 +162,46 @@ fn the_head_does_not_depend_on_how_much_is_offered() {
         }
     }
     assert!(reader.head("a.csv", "\u{feff}\n \r\n".as_bytes(), true).unwrap().is_none());
+}
+
+#[test]
+fn spaces_around_cells_stay_unless_they_are_to_be_trimmed() {
+    let file = "id , name, \"city\"\n1, Ann ,\" Rome \" \n2, \"Bo\" ,  \n3, NA, \"a\" b\n";
+    let kept = read(file);
+    assert_eq!((&kept.names[1][..], &kept.lines()[0][..]), (" name", "1| Ann | Rome "));
+    assert!(kept.mentions("`id ` keeps its spaces"));
+
+    let trimmed = read_with(json!({"trimSpaces": true, "nullValues": ["NA"]}), file);
+    assert_eq!(trimmed.names, ["id", "name", "city"]);
+    assert_eq!(trimmed.lines(), ["1|Ann| Rome ", "2|Bo|~", "3|~| \"a\" b"]);
+    assert!(trimmed.remarks.is_empty());
+}
+
+#[test]
+fn a_word_that_keeps_a_column_of_figures_text_is_named() {
+    let rows = "a,1,2025-01-01\nb,2,2025-01-02\nc,3,2025-01-03\n";
+    for (file, remark) in [
+        (format!("k,n,day\n{rows}d,n/a,\n"), "column `n` stays text: it has `n/a`"),
+        (format!("k,n,day\n{rows}d,4,Total\n"), "column `day` stays text: it has `Total`"),
+        (format!("k,n,day\n,kg,\n{rows}"), "it has `kg`"),
+        (format!("k,n,day\n{rows}k,n,day\n{rows}"), "it has `n`"),
+    ] {
+        assert!(read(&file).mentions(remark), "{file}");
+    }
+    let file = format!("k,n,day\n{rows}d,n/a,\n");
+    for settled in [json!({"nullValues": ["n/a"]}), json!({"schema": {"n": "string"}}), json!({"inferTypes": false})] {
+        assert!(read_with(settled, &file).remarks.is_empty());
+    }
+    assert!(read(format!("k,n,day\n{rows}d,NaN,4 Jan 2025\n")).remarks.is_empty());
+}
+
+#[test]
+fn a_typographic_minus_is_a_minus() {
+    assert_eq!(read("k;n\na;\u{2212}1\u{a0}234,5\nb;\u{2212}2\nc;3").lines(), ["a|-1234.5", "b|-2", "c|3"]);
+}
+
+#[test]
+fn a_bad_header_is_refused_for_its_own_cause() {
+    assert!(refusal(json!({}), "{\"id\":1,\"n\":\"Åsa\"}\n").contains("text after a closing quote"));
+    assert!(refusal(json!({}), "a\0,\0b\0\n\0").contains("`utf-16le`"));
 }
