@@ -86,6 +86,38 @@ fn csv_as_people_save_it_reads_like_the_clean_file() {
 }
 
 #[test]
+fn json_as_people_save_it_reads_like_the_clean_file() {
+    let yard = Yard::for_faults();
+    let records: Vec<_> = (0..2000).map(|id| json!({"id": id, "tags": ["é", "],"]})).collect();
+    let (array, lines) = (json!(records), records.iter().map(Value::to_string).collect::<Vec<_>>());
+    let windows = format!("\u{feff}{array:#}").replace('\n', "\r\n");
+    for (name, saved) in [
+        ("a.json", array.to_string().into_bytes()),
+        ("a.json", windows.encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        ("a.json.gz", gzip(windows.as_bytes())),
+        ("a.jsonl", lines.join("\r").into_bytes()),
+    ] {
+        yard.call(&["copy", yard.write(name, saved), "out.jsonl", "--overwrite"]).expect(0);
+        assert!(yard.jsonl("out.jsonl") == records, "{name}");
+    }
+}
+
+#[test]
+fn a_file_of_another_kind_is_named_for_what_it_is() {
+    let yard = Yard::new();
+    for (bytes, phrase) in [
+        (&b"PK\x03\x04\x14\0"[..], "an Excel workbook"),
+        (&gzip(b"a\n1\n"), "`.gz`"),
+        (b"\n<!DOCTYPE HTML>\n<p>Sign in\n", "a web page"),
+        (b"\xef\xbb\xbf```\npath\na\n```\n", "a Markdown fence"),
+    ] {
+        for name in ["a.csv", "a.json"] {
+            yard.call(&["copy", yard.write(name, bytes), "out.parquet"]).expect(1).says(&[name, phrase]);
+        }
+    }
+}
+
+#[test]
 fn files_bind_by_name_and_projection_keeps_every_row() {
     let yard = Yard::new();
     yard.write("csv/a.csv.gz", [gzip(b"x,y\n1,pipe 5\"\n"), gzip(b"2,\"\"\n")].concat());

@@ -2,6 +2,7 @@
 
 mod columnar;
 mod decoding;
+mod foreign;
 mod formats;
 mod ledger;
 mod listing;

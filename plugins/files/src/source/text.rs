@@ -16,6 +16,7 @@ use serde::Deserialize;
 use super::{
     CHUNK_BYTES, Cut, Cutter, Input, Piece,
     decoding::line_name,
+    foreign,
     ledger::{LastLine, Mark, changed},
     share::Share,
     window::Window,
@@ -151,6 +152,7 @@ impl<T: Framing> TextCutter<T> {
             {
                 return Ok(Some(Cut::Waiting));
             }
+            foreign::refuse(top)?;
             let complete = is_short || self.window.at_end;
             if complete && !self.is_whole() {
                 top = &top[..memchr::memrchr2(b'\n', b'\r', top).map_or(0, |end| end + 1)];
