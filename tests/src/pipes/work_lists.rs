@@ -48,6 +48,23 @@ fn a_csv_of_one_column_may_hold_commas_and_semicolons() {
 }
 
 #[test]
+fn a_list_as_people_save_it_reads_with_the_option_that_its_message_names() {
+    for (list, option, value) in [
+        (&b"To do\n\nid,key\n1,caf\xc3\xa9.txt\n"[..], "skipRows", json!(2)),
+        (b"id;key\r\n1;caf\xe9.txt\r\n", "encoding", json!("windows-1252")),
+        (b"id, key\n1, caf\xc3\xa9.txt \n", "trimSpaces", json!(true)),
+    ] {
+        let yard = Yard::new();
+        yard.write("in/café.txt", "some text");
+        yard.write("work.csv", list);
+        let outcome = yard.run(&by_csv(json!({"fetchKeyColumn": "key"})));
+        assert!(outcome.stderr.contains(&format!("`{option}`")), "{}", outcome.stderr);
+        yard.run(&by_csv(json!({"fetchKeyColumn": "key", option: value}))).expect(0);
+        assert_eq!(text(&result(&yard, "café.txt")), "some text");
+    }
+}
+
+#[test]
 fn a_row_without_a_key_is_a_dead_letter_that_replays() {
     let yard = Yard::new();
     numbered_documents(&yard, 2);

@@ -132,8 +132,7 @@ struct Mapper {
     mapping: Mapping,
     json: FormatHandle,
     shard: Option<Shard>,
-    /// A file's empty line is a row of nulls, and no mistake.
-    skips_empty_rows: bool,
+    is_csv: bool,
     /// A message that lacks a column must not stop a stream for good, so there it is only rejected.
     checks_columns: bool,
 }
@@ -147,7 +146,9 @@ impl Mapper {
         for batch in batches.into_iter().filter(|batch| batch.num_rows() > 0) {
             let names: Vec<&str> = batch.schema_ref().fields().iter().map(|field| field.name().as_str()).collect();
             if self.checks_columns {
-                self.mapping.check(&names)?;
+                let advice =
+                    if self.is_csv { "; `skipRows` passes over titles, and `trimSpaces` drops spaces" } else { "" };
+                self.mapping.check(&names).map_err(|error| Error::new(format!("{error}{advice}")))?;
             }
             self.mapping.remark(&names);
             let rows = self.json.encode(&batch.into())?;
@@ -177,7 +178,8 @@ impl Mapper {
             Ok(row) => row,
             Err(error) => return Ok(Some(Err(error.into()))),
         };
-        if self.skips_empty_rows && row.values().all(mapping::is_blank) {
+        // A file's empty line is a row of nulls, and no mistake.
+        if self.is_csv && row.values().all(mapping::is_blank) {
             return Ok(None);
         }
         let mut tuple = self.mapping.tuple(row.clone());
@@ -245,7 +247,7 @@ impl Source for SourceIterator {
             mapping: options.mapping()?,
             json: host.format("json", &Value::Null)?,
             shard: shard.filter(|_| !start.replaying),
-            skips_empty_rows: wrapped.name == "csv-source",
+            is_csv: wrapped.name == "csv-source",
             checks_columns: !wrapped.plan.endless && wrapped.plan.group.is_none() && !start.replaying,
         };
         let skips_review = wrapped.name == "jsonl-source" && matches!(mapper.mapping, Mapping::Tuples);
