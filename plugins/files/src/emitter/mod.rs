@@ -105,6 +105,9 @@ pub fn definition<F: FileFormat>() -> Definition {
         if format == "tsv" && !formats::is_tsv(name) {
             options["delimiter"] = "\t".into();
         }
+        if format == "json" {
+            log::info!("the output is JSON Lines, one object a line, and not one array");
+        }
         Ok(options)
     })
 }
