@@ -1,6 +1,7 @@
 //! The `files` plugin: file formats as sources and emitters over any store, the local store, the JSON and raw message
 //! formats, and sample data. The codecs themselves are in `plugins/codecs`; this crate gives them files and positions.
 
+mod allocator;
 mod compression;
 mod emitter;
 mod hive;

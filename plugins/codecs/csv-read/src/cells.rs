@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::split::{Splitter, unquote};
+use crate::split::{Splitter, between_quotes, unquote, without_spaces};
 use crate::values::Spellings;
 
 /// The good rows of one run.
@@ -23,6 +23,7 @@ pub(crate) struct Cell {
 }
 
 /// The cells that are not null.
+#[derive(Clone, Copy)]
 pub(crate) struct Cells<'a> {
     pub text: &'a [u8],
     pub has_doubled_quotes: bool,
@@ -32,8 +33,23 @@ pub(crate) struct Cells<'a> {
 impl Cells<'_> {
     /// Each one's row, and its place with any quotes.
     #[inline(always)]
-    pub fn iter(&self) -> impl Iterator<Item = (usize, Range<usize>)> {
+    pub fn iter(self) -> impl Iterator<Item = (usize, Range<usize>)> {
         self.cells.iter().map(|cell| (cell.row as usize, cell.start as usize..cell.end as usize))
+    }
+
+    /// Like `iter`, with the places inside any quotes.
+    #[inline(always)]
+    pub fn unquoted(self) -> impl Iterator<Item = (usize, Range<usize>)> {
+        self.iter().map(move |(row, cell)| (row, between_quotes(self.text, &cell).unwrap_or(cell)))
+    }
+
+    pub fn skip(&self, count: usize) -> Self {
+        Self { cells: &self.cells[count..], ..*self }
+    }
+
+    /// The row after the last cell's.
+    pub fn end(&self) -> usize {
+        self.cells.last().map_or(0, |cell| cell.row as usize + 1)
     }
 }
 
@@ -49,6 +65,14 @@ impl<'a> Run<'a> {
         for (row, (start, end)) in (self.rows_before as u32..).zip(self.splitter.column(self.firsts, column)) {
             room[count] = Cell { row, start, end };
             count += usize::from(start < end);
+        }
+        if spellings.trim_spaces {
+            for index in 0..std::mem::take(&mut count) {
+                let Cell { row, start, end } = room[index];
+                let Range { start, end } = without_spaces(text, start as usize..end as usize);
+                room[count] = Cell { row, start: start as u32, end: end as u32 };
+                count += usize::from(start < end);
+            }
         }
         if spellings.has_null_values() {
             for index in 0..std::mem::take(&mut count) {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use arrow_schema::DataType;
-use pipeyard_codec::scalar::{Number, ScalarColumn, parse_bool, parse_date, parse_timestamp};
+use pipeyard_codec::scalar::{Number, NumberEvidence, ScalarColumn, parse_bool, parse_date, parse_timestamp};
 use serde::de::IgnoredAny;
 
 use crate::DecimalMark::{self, Comma, Point};
@@ -80,7 +80,9 @@ impl Column {
         };
         let declared_number = declared && matches!(self.plan.reading, Reading::Number(_));
         let (mut mark, iso) = (known_mark(&self.evidence), spellings.iso_comes_first());
-        for (_, cell) in cells.iter() {
+        let is_numeric = self.evidence.kinds & kind::NUMBER != 0 && !declared;
+        let short = if is_numeric { self.evidence.numbers.observe_leading(text, cells.unquoted(), mark) } else { 0 };
+        for (_, cell) in cells.skip(short).iter() {
             let inner = between_quotes(text, &cell).unwrap_or(cell.clone());
             // Once the general path has shown the column's kind, its usual spelling adds only to sizes and ranges.
             let (value, evidence) = (&text[inner.clone()], &mut self.evidence);
@@ -165,9 +167,11 @@ impl Column {
     ) {
         let (text, usual) = (cells.text, context.usual_mark);
         let byte = mark.or(usual).map_or(NO_MARK, DecimalMark::byte);
-        let (mut seen, mut unproven) = (Default::default(), mark.is_none());
+        let mut seen = NumberEvidence::default();
+        let short = output.append_leading_numbers(text, cells.unquoted(), cells.end(), byte, &mut seen);
+        let mut unproven = mark.is_none() && !seen.has_fractions();
         self.read_cells(
-            cells,
+            &cells.skip(short),
             output,
             context,
             #[inline(always)]
@@ -296,13 +300,10 @@ impl Column {
 }
 
 /// Hands `take` the number that is all of `cell`, if it is spelled as JSON would allow. Reading past the cell lets
-/// digits be read a word at a time, and `take` is compiled apart for short numbers, which need few of its checks.
+/// digits be read a word at a time.
 #[inline(always)]
 fn take_plain_number(text: &[u8], cell: Range<usize>, mark: u8, mut take: impl FnMut(&Number) -> bool) -> bool {
     let (text, length) = (&text[cell.start..], cell.end - cell.start);
-    if let Some(number) = Number::parse_short(text, length, mark) {
-        return take(&number);
-    }
     match Number::scan(text, mark) {
         Some(number) if number.text().len() == length && number.is_plain() => take(&number),
         _ => false,

@@ -71,7 +71,7 @@ impl CsvWriter {
 
     fn printers<'a>(&self, batch: &'a RecordBatch) -> Result<Vec<Printer<'a>>> {
         let style = Style::Csv(self.quoting(batch.num_columns() == 1 || !self.header));
-        Printer::for_each(batch.schema_ref().fields(), batch.columns(), style)
+        Printer::for_batch(batch, style)
     }
 
     fn write(&self, batch: &RecordBatch, text: &mut Text) -> Result<()> {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::cells::Text;
 use crate::lines;
-use crate::print::Objects;
+use crate::print::{Objects, Printer, Style};
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase")]
@@ -34,7 +34,8 @@ impl JsonWriter {
     }
 
     fn write(&self, batch: &RecordBatch, text: &mut Text, mut end_row: impl FnMut(&mut Text)) -> Result<()> {
-        let mut objects = Objects::new(batch.schema_ref().fields(), batch.columns(), self.omit_nulls)?;
+        let printers = Printer::for_batch(batch, Style::Json { omit_nulls: self.omit_nulls })?;
+        let mut objects = Objects::new(batch.schema_ref().fields(), printers, self.omit_nulls)?;
         lines::in_strips(batch, text, |rows, text| {
             let strip = objects.print(rows.clone());
             text.in_registers(|text| {

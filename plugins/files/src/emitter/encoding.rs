@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 use bytes::Bytes;
+use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use pipeyard_codec::Encoder;
 use pipeyard_plugin::{Encode, Encoded, Error, Reject, Result, batch_bytes, options::suggest};
@@ -57,8 +58,8 @@ impl BlockEncoder {
         Ok(Self { codec, partition_by: files.partition_by.clone(), printer, largest_piece, admitted })
     }
 
-    /// The rows of each partition, in their order.
-    fn partitions(&self, batches: &[RecordBatch], rejects: &mut Vec<Reject>) -> Result<Vec<(String, RecordBatch)>> {
+    /// Encodes the rows of each partition, in their order.
+    fn partitions(&self, batches: &[RecordBatch], pieces: &mut Vec<Piece>, rejects: &mut Vec<Reject>) -> Result<()> {
         let schema = batches[0].schema();
         let missing = |name: &String| {
             let hint = suggest(name, schema.fields().iter().map(|field| field.name().as_str()));
@@ -68,7 +69,7 @@ impl BlockEncoder {
         let columns = columns.collect::<Result<Vec<_>>>()?;
         let printed = |batch: &RecordBatch| self.printer.messages(&batch.project(&columns)?).map_err(data_error);
         let keys = batches.iter().map(printed).collect::<Result<Vec<_>>>()?;
-        let mut groups: IndexMap<&[u8], Vec<(usize, usize)>> = IndexMap::new();
+        let mut groups: IndexMap<&[u8], Vec<(usize, usize)>, RandomState> = IndexMap::default();
         for (batch, (text, ends)) in keys.iter().enumerate() {
             let mut start = 0;
             for (row, &end) in ends.iter().enumerate() {
@@ -76,7 +77,7 @@ impl BlockEncoder {
             }
         }
 
-        let (batches, mut partitions) = (batches.iter().collect::<Vec<_>>(), Vec::new());
+        let batches = batches.iter().collect::<Vec<_>>();
         for (key, rows) in groups {
             let rows = arrow_select::interleave::interleave_record_batch(&batches, &rows)?;
             let name = |(column, value): (String, Value)| match value {
@@ -91,10 +92,10 @@ impl BlockEncoder {
                         format!("column `{}`: the value is too long to name a folder", self.partition_by[index]);
                     rejects.push(Reject::rows(rows, cause).of_kind("past a limit"));
                 }
-                None => partitions.push((names.join("/") + "/", rows)),
+                None => self.pieces(&(names.join("/") + "/"), &[rows], pieces)?,
             }
         }
-        Ok(partitions)
+        Ok(())
     }
 
     fn pieces(&self, partition: &str, batches: &[RecordBatch], pieces: &mut Vec<Piece>) -> Result<()> {
@@ -133,10 +134,8 @@ impl Encode for BlockEncoder {
         for alike in batches.chunk_by(|a, b| a.schema_ref() == b.schema_ref()) {
             if self.partition_by.is_empty() {
                 self.pieces("", alike, &mut pieces)?;
-                continue;
-            }
-            for (partition, rows) in self.partitions(alike, &mut rejects)? {
-                self.pieces(&partition, &[rows], &mut pieces)?;
+            } else {
+                self.partitions(alike, &mut pieces, &mut rejects)?;
             }
         }
         let size = |piece: &Piece| piece.bytes.len() + piece.rows.iter().map(batch_bytes).sum::<usize>();

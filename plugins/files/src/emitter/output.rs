@@ -4,11 +4,14 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    panic::resume_unwind,
     sync::Arc,
+    thread::Builder,
     time::{Duration, SystemTime},
 };
 
 use arrow_schema::{Schema, SchemaRef};
+use parking_lot::Mutex;
 use pipeyard_plugin::{
     Changes, Claim, EmitterStart, Epoch, Error, Prepared, Reject, Result, Shard, StagingHandle, StoreHandle,
 };
@@ -28,6 +31,7 @@ use crate::{
 const STATUS_KEY: &str = "output";
 pub const PART_PREFIX: &str = "part-";
 const SHARD_PREFIX: &str = "s";
+const MOST_FINISHING: usize = 8;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -231,6 +235,26 @@ impl Output {
         Ok(())
     }
 
+    /// Side by side, since each waits for its disk or its store.
+    fn finish_all(&mut self) -> Result<()> {
+        let parts: Vec<Part> = std::mem::take(&mut self.open).into_values().collect();
+        self.complete.extend(parts.iter().map(|part| part.url.clone()));
+        let (helpers, parts) = ((parts.len() / 2).min(MOST_FINISHING - 1), Mutex::new(parts.into_iter()));
+        let finish = || {
+            let mut changes = Changes::default();
+            while let Some(part) = { parts.lock().next() } {
+                part.finish(&self.codec, &self.staging, &mut changes)?;
+            }
+            Result::Ok(changes)
+        };
+        std::thread::scope(|scope| {
+            let helpers: Vec<_> = (0..helpers).flat_map(|_| Builder::new().spawn_scoped(scope, finish)).collect();
+            let own = finish();
+            let theirs = helpers.into_iter().map(|helper| helper.join().unwrap_or_else(|panic| resume_unwind(panic)));
+            theirs.chain([own]).try_for_each(|changes| changes.map(|changes| self.changes.extend(changes)))
+        })
+    }
+
     pub fn prepare(&mut self, epoch: &Epoch) -> Result<Prepared> {
         let is_first = matches!(self.status.mode, Mode::Creating | Mode::Replacing);
         if epoch.complete && is_first && self.open.is_empty() && self.complete.is_empty() {
@@ -243,7 +267,7 @@ impl Output {
         let replaces = self.status.mode == Mode::Replacing && !self.complete.is_empty();
         let rolls = epoch.flush || (self.endless && (is_old || replaces));
         if epoch.last || (rolls && self.options.is_folder()) {
-            std::mem::take(&mut self.open).into_values().try_for_each(|part| self.finish(part))?;
+            self.finish_all()?;
             self.status.held_since = None;
         }
         if self.is_pipe {

@@ -7,6 +7,7 @@ mod repair;
 mod row_group;
 mod schema;
 mod snappy;
+mod snappy_pages;
 
 use std::sync::Arc;
 

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use parquet::{
     arrow::arrow_reader::RowGroups,
-    basic::Encoding,
+    basic::{CompressionCodec, Encoding, Type as Physical},
     column::page::{PageIterator, PageReader},
     errors::ParquetError,
     file::{
@@ -24,6 +24,7 @@ use super::{
     Source,
     ahead::Helpable,
     large_pages::{LARGE_PAGE_BYTES, LargePages},
+    snappy_pages::SnappyPages,
 };
 use crate::{guard::data_error, window::Window};
 
@@ -161,8 +162,14 @@ impl ColumnBytes {
                 .set_data_page_offset(self.offset as i64)
                 .set_total_compressed_size((self.end - self.offset) as i64);
         }
+        let is_ours =
+            column.compression_codec() == CompressionCodec::SNAPPY && column.column_type() == Physical::BYTE_ARRAY;
+        if is_ours {
+            rest = rest.set_compression_codec(CompressionCodec::UNCOMPRESSED);
+        }
         // The row count serves only with a page index.
-        Ok(Box::new(SerializedPageReader::new(Arc::new(self), &rest.build()?, 0, None)?))
+        let pages = SerializedPageReader::new(Arc::new(self), &rest.build()?, 0, None)?;
+        Ok(if is_ours { Box::new(SnappyPages(pages)) } else { Box::new(pages) })
     }
 
     fn end_of(&self, offset: u64, length: usize) -> io::Result<u64> {

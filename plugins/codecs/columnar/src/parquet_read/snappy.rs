@@ -1,4 +1,4 @@
-//! Decompresses one raw Snappy buffer as a stream, which the snap crate can only do whole.
+//! Decompresses raw Snappy: as a stream, which the snap crate cannot, and on text half as fast again as it does.
 
 use std::{
     hint::select_unpredictable,
@@ -8,15 +8,13 @@ use std::{
 const INPUT_BYTES: usize = 16 << 10;
 /// The usual compressors never refer further back than this.
 const HISTORY_BYTES: usize = 64 << 10;
+const STREAMED_BYTES: usize = HISTORY_BYTES + (48 << 10);
 /// The longest element but for long literals, and so how far a step may read or write past a limit.
 const SLACK: usize = 64;
 /// Short elements are copied as this many bytes, whatever their length.
 const SHORT: usize = 32;
-
-// Input and output share one buffer, so that a literal and a copy are the same move from different places.
-const OUTPUT_START: usize = INPUT_BYTES + 2 * SLACK;
-const OUTPUT_END: usize = OUTPUT_START + HISTORY_BYTES + (48 << 10);
-const BUFFER_BYTES: usize = OUTPUT_END + 2 * SLACK;
+/// A copy of 64 bytes takes 3.
+const MOST_EXPANSION: usize = 22;
 
 const LITERAL: usize = 0;
 const LONGEST_INLINE_LITERAL: usize = 60;
@@ -42,44 +40,37 @@ static TAGS: [Tag; 256] = {
     tags
 };
 
-pub struct SnappyReader<R> {
-    input: R,
-    /// The input from its start, for a buffer that refers further back than the history.
-    rewound: R,
-    whole: Option<Cursor<Vec<u8>>>,
-    buffer: Box<[u8]>,
-    read: usize,
-    input_end: usize,
-    input_ended: bool,
-    written: usize,
-    given: usize,
-    total_given: u64,
-    literal_left: usize,
-}
-
 fn damaged() -> io::Error {
     io::Error::other("the Snappy data is damaged")
 }
 
-impl<R: Read + Clone> SnappyReader<R> {
-    pub fn new(input: R) -> io::Result<Self> {
-        let mut reader = Self {
-            rewound: input.clone(),
-            input,
-            whole: None,
-            buffer: vec![0; BUFFER_BYTES].into(),
-            read: 0,
-            input_end: 0,
-            input_ended: false,
-            written: OUTPUT_START,
-            given: OUTPUT_START,
-            total_given: 0,
-            literal_left: 0,
-        };
-        reader.refill()?;
-        // The leading length, which the page header also gives.
-        reader.read = 1 + reader.buffer[..5].iter().position(|byte| *byte < 0x80).ok_or_else(damaged)?;
-        Ok(reader)
+pub fn inflate(compressed: &[u8]) -> io::Result<Vec<u8>> {
+    let length = snap::raw::decompress_len(compressed)?;
+    if length / MOST_EXPANSION > compressed.len() {
+        return Err(damaged());
+    }
+    let mut decoder = Decoder::new(compressed)?;
+    if decoder.fill(length + 1)? && decoder.output.len() == length { Ok(decoder.output) } else { Err(damaged()) }
+}
+
+struct Decoder<R> {
+    input: R,
+    buffer: Box<[u8]>,
+    read: usize,
+    input_end: usize,
+    input_ended: bool,
+    literal_left: usize,
+    output: Vec<u8>,
+}
+
+impl<R: Read> Decoder<R> {
+    fn new(input: R) -> io::Result<Self> {
+        let (buffer, output) = (vec![0; INPUT_BYTES + SLACK].into(), Vec::new());
+        let mut decoder = Self { input, buffer, read: 0, input_end: 0, input_ended: false, literal_left: 0, output };
+        decoder.refill()?;
+        // The leading length.
+        decoder.read = 1 + decoder.buffer[..5].iter().position(|byte| *byte < 0x80).ok_or_else(damaged)?;
+        Ok(decoder)
     }
 
     fn refill(&mut self) -> io::Result<()> {
@@ -93,85 +84,118 @@ impl<R: Read + Clone> SnappyReader<R> {
         Ok(())
     }
 
-    /// Decodes until the output is full or the input ends. `false` at a copy from before the history.
-    fn fill(&mut self) -> io::Result<bool> {
-        if self.written >= OUTPUT_END {
-            self.buffer.copy_within(self.written - HISTORY_BYTES..self.written, OUTPUT_START);
-            self.written = OUTPUT_START + HISTORY_BYTES;
-            self.given = self.written;
-        }
+    /// Decodes until the output reaches `full` or the input ends. `false` at a copy from before the output's start.
+    fn fill(&mut self, full: usize) -> io::Result<bool> {
+        self.output.reserve_exact((full + SLACK).saturating_sub(self.output.len()));
         loop {
             let left = self.input_end.checked_sub(self.read).ok_or_else(damaged)?;
-            if self.written >= OUTPUT_END {
+            if self.output.len() >= full {
                 return Ok(true);
             } else if left <= SLACK && !self.input_ended {
                 self.refill()?;
             } else if left == 0 {
                 return if self.literal_left == 0 { Ok(true) } else { Err(damaged()) };
             } else if self.literal_left > 0 {
-                let length = self.literal_left.min(left).min(OUTPUT_END - self.written);
-                self.buffer.copy_within(self.read..self.read + length, self.written);
+                let length = self.literal_left.min(left).min(full - self.output.len());
+                self.output.extend_from_slice(&self.buffer[self.read..][..length]);
                 self.read += length;
-                self.written += length;
                 self.literal_left -= length;
-            } else if !self.elements() {
+            } else if !self.elements(full) {
                 return Ok(false);
             }
         }
     }
 
-    /// Decodes up to a limit or a long literal. `false` at a copy from before the history.
-    fn elements(&mut self) -> bool {
-        let limit = (self.input_end - if self.input_ended { 0 } else { SLACK }).min(INPUT_BYTES);
-        let (buffer, mut read, mut written) = (&mut self.buffer[..BUFFER_BYTES], self.read, self.written);
-        while read < limit && written < OUTPUT_END {
-            let byte = usize::from(buffer[read]);
-            let after = u32::from_le_bytes(std::array::from_fn(|place| buffer[read + 1 + place]));
-            let (tag, kind) = (TAGS[byte], byte & 3);
-            let length = usize::from(tag.length);
-            let offset = (after & tag.offset_mask) as usize | usize::from(tag.offset_high);
-            let from = select_unpredictable(kind == LITERAL, read + 1, written.wrapping_sub(offset));
-            let apart = select_unpredictable(kind == LITERAL, length, offset);
-            if (length <= SHORT) & (length <= apart) & (offset <= written - OUTPUT_START) & (kind != 3) {
-                buffer.copy_within(from..from + SHORT, written);
+    /// Decodes up to a limit or a long literal. `false` at a copy from before the output's start.
+    #[allow(unsafe_code)]
+    fn elements(&mut self, full: usize) -> bool {
+        let limit = self.input_end - if self.input_ended { 0 } else { SLACK };
+        let (input, output) = (&self.buffer[..limit + SLACK], &mut self.output);
+        assert!(full + SLACK <= output.capacity());
+        let mut read = self.read;
+        loop {
+            let (start, mut written) = (output.as_mut_ptr(), output.len());
+            let element = loop {
+                let Some(bytes) =
+                    input.get(read..).and_then(<[u8]>::first_chunk::<SLACK>).filter(|_| read < limit && written < full)
+                else {
+                    break None;
+                };
+                let (byte, after) =
+                    (usize::from(bytes[0]), u32::from_le_bytes([bytes[1], bytes[2], bytes[3], bytes[4]]));
+                let (tag, kind) = (TAGS[byte], byte & 3);
+                let length = usize::from(tag.length);
+                let offset = (after & tag.offset_mask) as usize | usize::from(tag.offset_high);
+                let apart = select_unpredictable(kind == LITERAL, length, offset);
+                if !((length <= SHORT) & (length <= apart) & (offset <= written) & (kind != 3)) {
+                    break Some((kind, length, offset, after));
+                }
+                // A literal and a copy are the same move from different places.
+                let earlier = start.wrapping_add(written - offset).cast_const();
+                let from = select_unpredictable(kind == LITERAL, bytes[1..].as_ptr(), earlier);
+                // SAFETY: `SHORT` bytes follow `from` in `bytes`, or in the output, whose capacity has `SLACK` bytes
+                // past `written`. The first `length` of them are set, as they lie in `bytes` or before `written`.
+                unsafe { std::ptr::copy(from, start.add(written), SHORT) };
                 read += select_unpredictable(kind == LITERAL, (byte >> 2) + 2, kind + 1);
-            } else if kind == LITERAL {
+                written += length;
+            };
+            // SAFETY: each step above set the bytes that it added to `written`.
+            unsafe { output.set_len(written) };
+            self.read = read;
+            let Some((kind, length, offset, after)) = element else { return true };
+            if kind == LITERAL {
                 let extra = length.saturating_sub(LONGEST_INLINE_LITERAL);
-                self.literal_left =
-                    if extra == 0 { length } else { (after & u32::MAX >> (32 - 8 * extra)) as usize + 1 };
-                read += 1 + extra;
-                break;
-            } else if offset == 0 || offset > written - OUTPUT_START {
+                if extra > 0 || read + 1 + length > self.input_end {
+                    let stated = after & u32::MAX.checked_shr(32 - 8 * extra as u32).unwrap_or(0);
+                    (self.read, self.literal_left) =
+                        (read + 1 + extra, if extra == 0 { length } else { stated as usize + 1 });
+                    return true;
+                }
+                output.extend_from_slice(&input[read + 1..][..length]);
+                read += 1 + length;
+            } else if offset == 0 || offset > written {
                 return false;
             } else {
                 // A copy may overlap its own output, which repeats it.
-                let mut done = 0;
-                while done < length {
-                    let step = (offset + done).min(length - done);
-                    buffer.copy_within(from..from + step, written + done);
-                    done += step;
+                while let left @ 1.. = written + length - output.len() {
+                    output.extend_from_within(written - offset..output.len().min(written - offset + left));
                 }
                 read += if kind == 3 { 5 } else { kind + 1 };
             }
-            written += length;
         }
-        (self.read, self.written) = (read, written);
-        true
     }
 }
 
-impl<R: Read + Clone> Read for SnappyReader<R> {
+pub struct SnappyReader<R> {
+    decoder: Decoder<R>,
+    /// The input from its start, for a buffer that refers further back than the history.
+    rewound: R,
+    whole: Option<Cursor<Vec<u8>>>,
+    given: usize,
+    total_given: u64,
+}
+
+impl<R: Read + Clone> SnappyReader<R> {
+    pub fn new(input: R) -> io::Result<Self> {
+        Ok(Self { rewound: input.clone(), decoder: Decoder::new(input)?, whole: None, given: 0, total_given: 0 })
+    }
+}
+
+impl<R: Read> Read for SnappyReader<R> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.whole.is_none() && self.given == self.written && !self.fill()? {
-            let mut compressed = Vec::new();
-            self.rewound.read_to_end(&mut compressed)?;
-            let whole = snap::raw::Decoder::new().decompress_vec(&compressed)?;
-            self.whole.insert(Cursor::new(whole)).set_position(self.total_given);
+        if self.whole.is_none() && self.given == self.decoder.output.len() {
+            self.decoder.output.drain(..self.given.saturating_sub(HISTORY_BYTES));
+            self.given = self.decoder.output.len();
+            if !self.decoder.fill(STREAMED_BYTES)? {
+                let mut compressed = Vec::new();
+                self.rewound.read_to_end(&mut compressed)?;
+                self.whole.insert(Cursor::new(inflate(&compressed)?)).set_position(self.total_given);
+            }
         }
         if let Some(whole) = &mut self.whole {
             return whole.read(out);
         }
-        let length = (&self.buffer[self.given..self.written]).read(out)?;
+        let length = (&self.decoder.output[self.given..]).read(out)?;
         self.given += length;
         self.total_given += length as u64;
         Ok(length)
@@ -199,14 +223,14 @@ mod tests {
                 (0..length).for_each(|_| data.push(if repeats { data[data.len() - back] } else { random.u8(..) }));
             }
             let mut compressed = snap::raw::Encoder::new().compress_vec(&data).unwrap();
-            assert!(streamed(&compressed).unwrap() == data);
+            assert!(streamed(&compressed).unwrap() == data && inflate(&compressed).unwrap() == data);
             for _ in 0..10 {
                 let place = random.usize(..compressed.len());
                 compressed[place] = random.u8(..);
                 let ours = streamed(&compressed);
-                if let Ok(expected) = snap::raw::Decoder::new().decompress_vec(&compressed) {
-                    assert!(ours.unwrap() == expected);
-                }
+                let expected = snap::raw::Decoder::new().decompress_vec(&compressed).ok();
+                assert!(inflate(&compressed).ok() == expected);
+                assert!(expected.is_none() || ours.ok() == expected);
             }
         }
     }

@@ -273,7 +273,7 @@ fn write_indices<'a>(
         let fits = strings.iter().all(|piece| dictionary.index(piece.values(), most, &mut indices));
         entry_bytes += dictionary.entries[known..].iter().map(|entry| entry.bytes.len()).sum::<usize>();
         if !fits || entry_bytes > MAX_DICTIONARY_BYTES {
-            writer.discard_pages();
+            writer.discard_index_pages();
             return Ok(None);
         }
         writer.index_page(page, &indices, dictionary.entries.len())?;

@@ -36,42 +36,54 @@ pub struct ChunkWriter<'a> {
     pub leaf: ColumnDescPtr,
     pub compressor: &'a mut Compressor,
     buffer: &'a mut Vec<u8>,
-    pages: Vec<CompressedPage>,
+    sink: &'a mut TrackedWrite<Vec<u8>>,
+    /// Pages of indices, which wait for their dictionary.
+    waiting: Vec<CompressedPage>,
+    encodings: Vec<Encoding>,
+    uncompressed: usize,
+    dictionary_end: Option<i64>,
     pub nulls: u64,
     /// The length of all byte arrays together, which tells readers how much memory they need.
     pub unencoded_bytes: Option<i64>,
 }
 
 impl<'a> ChunkWriter<'a> {
-    pub fn new(leaf: ColumnDescPtr, compressor: &'a mut Compressor, buffer: &'a mut Vec<u8>) -> Self {
-        Self { leaf, compressor, buffer, pages: Vec::new(), nulls: 0, unencoded_bytes: None }
+    pub fn new(
+        leaf: ColumnDescPtr,
+        compressor: &'a mut Compressor,
+        buffer: &'a mut Vec<u8>,
+        sink: &'a mut TrackedWrite<Vec<u8>>,
+    ) -> Self {
+        let (waiting, encodings) = (Vec::new(), vec![Encoding::RLE]);
+        Self {
+            leaf,
+            compressor,
+            buffer,
+            sink,
+            waiting,
+            encodings,
+            uncompressed: 0,
+            dictionary_end: None,
+            nulls: 0,
+            unencoded_bytes: None,
+        }
     }
 
-    pub fn write(mut self, pieces: &[Piece], sink: &mut TrackedWrite<Vec<u8>>) -> Result<ColumnChunkMetaData> {
+    pub fn write(mut self, pieces: &[Piece]) -> Result<ColumnChunkMetaData> {
+        let start = self.sink.bytes_written() as i64;
         let entries: usize = pieces.iter().map(|piece| piece.levels.entries).sum();
         self.nulls = (entries - value_count(pieces)) as u64;
         let statistics = self.encode(pieces).map_err(|cause| {
             Error::Data(format!("column `{}` cannot be written as Parquet: {cause}", self.leaf.path().string()))
         })?;
-
-        let start = sink.bytes_written() as i64;
-        let mut metadata = ColumnChunkMetaData::builder(self.leaf).set_data_page_offset(start);
-        let (mut encodings, mut uncompressed) = (vec![Encoding::RLE], 0);
-        for page in self.pages {
-            let is_dictionary = page.compressed_page().is_dictionary_page();
-            encodings.push(page.encoding());
-            uncompressed += SerializedPageWriter::new(sink).write_page(page).map_err(data_error)?.uncompressed_size;
-            if is_dictionary {
-                metadata =
-                    metadata.set_dictionary_page_offset(Some(start)).set_data_page_offset(sink.bytes_written() as i64);
-            }
-        }
-        metadata
-            .set_encodings(encodings)
+        ColumnChunkMetaData::builder(self.leaf)
+            .set_dictionary_page_offset(self.dictionary_end.and(Some(start)))
+            .set_data_page_offset(self.dictionary_end.unwrap_or(start))
+            .set_encodings(self.encodings)
             .set_compression_codec(self.compressor.codec())
             .set_num_values(entries as i64)
-            .set_total_uncompressed_size(uncompressed as i64)
-            .set_total_compressed_size(sink.bytes_written() as i64 - start)
+            .set_total_uncompressed_size(self.uncompressed as i64)
+            .set_total_compressed_size(self.sink.bytes_written() as i64 - start)
             .set_unencoded_byte_array_data_bytes(self.unencoded_bytes)
             .set_statistics(statistics)
             .build()
@@ -124,7 +136,18 @@ impl<'a> ChunkWriter<'a> {
             rep_level_encoding: Encoding::RLE,
             statistics: None,
         };
-        self.pages.push(CompressedPage::new(page, self.buffer.len()));
+        let page = CompressedPage::new(page, self.buffer.len());
+        if encoding != Encoding::RLE_DICTIONARY {
+            return self.put(page);
+        }
+        self.waiting.push(page);
+        Ok(())
+    }
+
+    fn put(&mut self, page: CompressedPage) -> Result<()> {
+        self.encodings.push(page.encoding());
+        self.uncompressed +=
+            SerializedPageWriter::new(self.sink).write_page(page).map_err(data_error)?.uncompressed_size;
         Ok(())
     }
 
@@ -143,12 +166,13 @@ impl<'a> ChunkWriter<'a> {
         let buf = Bytes::copy_from_slice(self.compressor.compress(plain)?);
         let page =
             Page::DictionaryPage { buf, num_values: entries as u32, encoding: Encoding::PLAIN, is_sorted: false };
-        self.pages.insert(0, CompressedPage::new(page, plain.len()));
-        Ok(())
+        self.put(CompressedPage::new(page, plain.len()))?;
+        self.dictionary_end = Some(self.sink.bytes_written() as i64);
+        std::mem::take(&mut self.waiting).into_iter().try_for_each(|page| self.put(page))
     }
 
-    pub fn discard_pages(&mut self) {
-        self.pages.clear();
+    pub fn discard_index_pages(&mut self) {
+        self.waiting.clear();
     }
 
     fn put_levels(&mut self, pieces: &[Piece], entries: usize) {

@@ -67,8 +67,9 @@ impl Encoder for ParquetWriter {
                 levels::shred(&cast_for_writing(slice.column(place), field)?, field, &mut leaves)?;
             }
             for pieces in leaves {
-                let writer = ChunkWriter::new(layout.schema.column(chunks.len()), &mut compressor, &mut buffer);
-                chunks.push(writer.write(&pieces, &mut sink)?);
+                let writer =
+                    ChunkWriter::new(layout.schema.column(chunks.len()), &mut compressor, &mut buffer, &mut sink);
+                chunks.push(writer.write(&pieces)?);
             }
         }
         let group = RowGroupMetaData::builder(layout.schema.clone())

@@ -133,7 +133,7 @@ fn write_indices<T: Integer>(
     for (place, page) in values.pages.iter().enumerate() {
         indices.clear();
         if !dictionary.index(values.of(place).iter().copied(), most, &mut indices) {
-            writer.discard_pages();
+            writer.discard_index_pages();
             return Ok(None);
         }
         writer.index_page(page, &indices, dictionary.entries.len())?;

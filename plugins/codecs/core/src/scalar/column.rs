@@ -8,6 +8,7 @@ use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer, ScalarBuffer
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, TimeUnit};
 
+use super::short::{NumberCell, Short, Sizes};
 use super::{Nulls, Number, NumberEvidence, Timestamp, parse_bool, parse_date, parse_time, parse_timestamp};
 use crate::{Error, Result};
 
@@ -184,6 +185,76 @@ impl ScalarColumn {
             evidence.observe(number);
         }
         fits
+    }
+
+    /// Appends and observes the leading cells that hold a short, plain number that fits, and says how many those are.
+    /// Their rows rise and lie before `end`; any between them become nulls. Much faster than appending each.
+    pub fn append_leading_numbers(
+        &mut self,
+        text: &[u8],
+        cells: impl Iterator<Item = NumberCell>,
+        end: usize,
+        mark: u8,
+        evidence: &mut NumberEvidence,
+    ) -> usize {
+        match self.kind {
+            Kind::Int64 => self.append_words(
+                cells,
+                end,
+                evidence,
+                #[inline(always)]
+                |cell| Short::parse(text, cell, None).map(|number| (number.signed(), number.sizes)),
+            ),
+            Kind::Float64 => self.append_words(
+                cells,
+                end,
+                evidence,
+                #[inline(always)]
+                |cell| Short::parse(text, cell, Some(mark)).map(|number| (number.float_bits(), number.sizes)),
+            ),
+            Kind::Decimal128 { precision, scale: scale @ 0.. } => {
+                let start = self.len();
+                let count = self.append_words(
+                    cells,
+                    end,
+                    evidence,
+                    #[inline(always)]
+                    |cell| {
+                        let number = Short::parse(text, cell, Some(mark))?;
+                        Some((number.unscaled(precision.into(), scale as usize)?, number.sizes))
+                    },
+                );
+                self.decimals.resize(start, 0);
+                self.decimals.extend(self.words[start..].iter().map(|word| i128::from(*word)));
+                count
+            }
+            _ => 0,
+        }
+    }
+
+    #[inline(never)]
+    fn append_words(
+        &mut self,
+        cells: impl Iterator<Item = NumberCell>,
+        end: usize,
+        evidence: &mut NumberEvidence,
+        read: impl Fn(Range<usize>) -> Option<(i64, Sizes)>,
+    ) -> usize {
+        let (mut next, mut count, mut widest) = (self.len(), 0, Sizes::default());
+        self.words.resize(end.max(next), 0);
+        let words = &mut self.words[..];
+        for (row, cell) in cells {
+            let Some((word, sizes)) = read(cell) else { break };
+            if next < row {
+                self.nulls.mark(next..row);
+            }
+            words[row] = word;
+            widest.widen(sizes);
+            (next, count) = (row + 1, count + 1);
+        }
+        self.words.truncate(next);
+        evidence.observe_sizes(count, widest);
+        count
     }
 
     fn append_rarer_number(&mut self, number: Number) -> bool {

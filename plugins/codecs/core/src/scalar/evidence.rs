@@ -4,6 +4,7 @@ use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
 use super::number::{Number, WORD_DIGITS};
+use super::short::{NumberCell, Short, Sizes};
 
 const SEEN: u8 = 1;
 const NEGATIVE: u8 = 1 << 1;
@@ -48,6 +49,22 @@ impl NumberEvidence {
             self.whole = self.whole.max(number.whole_digits().clamp(0, 255) as u8);
             self.scale = self.scale.max((-number.exponent).clamp(0, 255) as u8);
         }
+    }
+
+    /// Observes the leading cells that hold a short, plain number, and says how many those are. Much faster than
+    /// observing each.
+    pub fn observe_leading(&mut self, text: &[u8], cells: impl Iterator<Item = NumberCell>, mark: u8) -> usize {
+        let mut sizes = Sizes::default();
+        let numbers = cells.map_while(|(_, cell)| Short::parse(text, cell, Some(mark)));
+        let count = numbers.map(|number| sizes.widen(number.sizes)).count();
+        self.observe_sizes(count, sizes);
+        count
+    }
+
+    pub(super) fn observe_sizes(&mut self, count: usize, Sizes { whole, fraction, negative }: Sizes) {
+        let flags =
+            (u8::from(count > 0) * SEEN) | (u8::from(negative) * NEGATIVE) | (u8::from(fraction > 0) * FRACTION);
+        self.merge(&Self { flags, whole: whole as u8, scale: fraction as u8 });
     }
 
     /// Returns whether anything changed.

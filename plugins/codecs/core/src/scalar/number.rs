@@ -42,37 +42,6 @@ impl<'a> Number<'a> {
         Self::scan(text, mark).filter(|number| number.text.len() == text.len())
     }
 
-    /// The plain number that is the first `length` bytes of `text`, if it has no exponent and at most eight bytes
-    /// after its sign. Those are read as one word. `None` decides nothing.
-    #[inline(always)]
-    pub fn parse_short(text: &'a [u8], length: usize, mark: u8) -> Option<Self> {
-        let window = text.first_chunk::<9>()?;
-        let negative = window[0] == b'-';
-        let size = length.wrapping_sub(usize::from(negative));
-        if !(1..=8).contains(&size) {
-            return None;
-        }
-        let word = u64::from_le_bytes(*window[usize::from(negative)..].first_chunk()?) ^ (LANES * 0x30);
-        let mut lanes = word << (64 - 8 * size);
-        let others = non_digits(lanes);
-        let (mut whole, mut fraction) = (size, 0);
-        if others != 0 {
-            let place = others.trailing_zeros() - 7;
-            fraction = 7 - place as usize / 8;
-            whole = size - 1 - fraction;
-            if (others & (others - 1) != 0) | ((lanes >> place) as u8 != mark ^ 0x30) | (fraction == 0) | (whole == 0) {
-                return None;
-            }
-            lanes = (lanes & ((1 << place) - 1)) << 8 | lanes & (!0xFF << place);
-        }
-        if (word as u8 == 0) & (whole > 1) {
-            return None;
-        }
-        let (mantissa, digits) = (join_eight(lanes), 8 - lanes.trailing_zeros() as usize / 8);
-        let (exponent, integer) = (-(fraction as i64), others == 0);
-        Some(Self { text: &window[..length], mantissa, exponent, digits, negative, integer, plain: true })
-    }
-
     /// The number that `text` starts with. Digits are read eight at a time where `text` is long enough.
     #[inline(always)]
     pub fn scan(text: &'a [u8], mark: u8) -> Option<Self> {

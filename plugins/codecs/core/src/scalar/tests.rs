@@ -195,12 +195,24 @@ fn text_that_is_not_utf8_makes_no_array() {
 
 #[test]
 fn short_numbers_are_read_as_all_others() {
-    let mut rng = fastrand::Rng::with_seed(11);
-    for _ in 0..50_000 {
-        let text: Vec<u8> = (0..12).map(|_| *rng.choice(b"00011223456789..-,e+\xff").unwrap()).collect();
-        let length = rng.usize(..=10);
-        let is_short = |number: &Number| length - usize::from(number.negative) <= 8 && !number.text().contains(&b'e');
-        let expected = Number::parse(&text[..length], b'.').filter(Number::is_plain).filter(is_short);
-        assert_eq!(format!("{:?}", Number::parse_short(&text, length, b'.')), format!("{expected:?}"));
+    let (mut rng, mut taken) = (fastrand::Rng::with_seed(11), 0);
+    for _ in 0..60_000 {
+        let letters = rng.choice([&b"00011223456789..-,e+\xff"[..], b"00011223456789012345678901234567890.-"]).unwrap();
+        let text: Vec<u8> = (0..40).map(|_| *rng.choice(letters).unwrap()).collect();
+        let (cell, spelling) = (20..20 + rng.usize(..=19), rng.choice(["int64", "float64", "decimal(12,3)"]).unwrap());
+        let [(mut short, mut seen), (mut general, mut expected)] =
+            [(); 2].map(|()| (column(spelling), Default::default()));
+        let cells = || std::iter::once((2, cell.clone()));
+        let count = short.append_leading_numbers(&text, cells(), 3, b'.', &mut seen);
+        if count == 1 {
+            general.pad_to(2);
+            let number = Number::parse(&text[cell.clone()], b'.').filter(Number::is_plain).unwrap();
+            assert!(general.append_observed(&number, &mut expected));
+            let mut surveyed = NumberEvidence::default();
+            assert_eq!((surveyed.observe_leading(&text, cells(), b'.'), surveyed), (1, expected));
+        }
+        assert_eq!((seen, &short.finish().unwrap()), (expected, &general.finish().unwrap()), "{:?}", &text[cell]);
+        taken += count;
     }
+    assert!(taken > 10_000);
 }

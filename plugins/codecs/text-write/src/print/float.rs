@@ -5,7 +5,7 @@ use std::ops::Range;
 use half::f16;
 
 use super::Fill;
-use crate::digits::{self, ZEROS};
+use crate::digits;
 
 type Slot = [u8; 32];
 
@@ -36,13 +36,14 @@ fn double(value: f64, json: bool, slot: &mut Slot) -> Range<usize> {
     if !(needs_no_exponent & ((rounded - ROUNDER) / SCALE as f64 == size)) {
         return shortest(value, json, slot);
     }
-    let start = POINT - digits::right_aligned::<1>(scaled / SCALE, slot, POINT).max(1);
-    let fraction = digits::eight(scaled % SCALE);
-    slot[POINT..][..8].copy_from_slice(&(fraction | ZEROS).to_le_bytes());
+    let (text, nonzero) = digits::sixteen(scaled / SCALE, scaled % SCALE);
+    slot[POINT - 8..POINT + 8].copy_from_slice(&text);
+    // A digit stays on each side of the point.
+    let kept = nonzero | 0b101 << 7;
+    let start = POINT - 8 + kept.trailing_zeros() as usize;
     slot[POINT] = b'.';
     slot[start - 1] = b'-';
-    let trailing_zeros = (fraction | 1 << 8).leading_zeros() as usize / 8;
-    start - usize::from(value.is_sign_negative())..POINT + 8 - trailing_zeros
+    start - usize::from(value.is_sign_negative())..POINT - 7 + kept.ilog2() as usize
 }
 
 #[inline(always)]

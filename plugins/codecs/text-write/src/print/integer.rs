@@ -25,7 +25,9 @@ macro_rules! unscaled {
 
             #[inline(always)]
             fn magnitude(self) -> u64 {
-                self.abs_diff(0).try_into().unwrap_or(u64::MAX)
+                // Signs cannot be predicted, and the compiler would branch on that of an `i128`.
+                let (value, sign) = (i128::from(self), i128::from(self) >> 127);
+                ((value ^ sign).wrapping_sub(sign) as u128).min(u64::MAX.into()) as u64
             }
 
             fn with_digits(self, take: impl FnOnce(&str)) {

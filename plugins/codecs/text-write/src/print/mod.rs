@@ -6,15 +6,16 @@ mod indirect;
 mod integer;
 mod nested;
 mod period;
+mod sparse;
 mod strings;
 
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
-use arrow_array::{Array, ArrayRef, downcast_primitive_array};
+use arrow_array::{Array, ArrayRef, RecordBatch, downcast_primitive_array};
 use arrow_buffer::{ArrowNativeType, NullBuffer};
-use arrow_schema::{DataType, Field, Fields, IntervalUnit, TimeUnit};
+use arrow_schema::{DataType, Field, FieldRef, IntervalUnit, TimeUnit};
 use pipeyard_codec::{Error, Result};
 
 use crate::cells::Cells;
@@ -38,8 +39,12 @@ pub struct Printer<'a> {
 }
 
 impl<'a> Printer<'a> {
-    pub fn for_each(fields: &Fields, arrays: &'a [ArrayRef], style: Style) -> Result<Vec<Self>> {
-        fields.iter().zip(arrays).map(|(field, array)| Self::new(field, array, style)).collect()
+    /// For columns of which every row will be printed.
+    pub fn for_batch(batch: &'a RecordBatch, style: Style) -> Result<Vec<Self>> {
+        let printer = |(field, array): (&FieldRef, &'a ArrayRef)| {
+            sparse::printer(field, array, style)?.map_or_else(|| Self::new(field, array, style), Ok)
+        };
+        batch.schema_ref().fields().iter().zip(batch.columns()).map(printer).collect()
     }
 
     fn new(field: &Field, array: &'a dyn Array, style: Style) -> Result<Self> {

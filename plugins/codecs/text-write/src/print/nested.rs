@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef, GenericListViewArray, MapArray, OffsetSizeTrait};
+use arrow_array::{Array, GenericListViewArray, MapArray, OffsetSizeTrait};
 use arrow_schema::{DataType, Field, Fields};
 use pipeyard_codec::{Error, Result};
 
@@ -31,7 +31,9 @@ pub fn fill(array: &dyn Array, omit_nulls: bool) -> Result<Fill<'_>> {
         DataType::Map(..) => maps(array.as_map(), style)?,
         _ => {
             let array = array.as_struct();
-            let mut objects = Objects::new(array.fields(), array.columns(), omit_nulls)?;
+            let members = array.fields().iter().zip(array.columns());
+            let printers = members.map(|(field, member)| Printer::new(field, member, style)).collect::<Result<_>>()?;
+            let mut objects = Objects::new(array.fields(), printers, omit_nulls)?;
             Box::new(move |rows, cells| {
                 let strip = objects.print(rows.clone());
                 cells.fill_whole(
@@ -123,7 +125,7 @@ pub struct Objects<'a> {
 }
 
 impl<'a> Objects<'a> {
-    pub fn new(fields: &Fields, columns: &'a [ArrayRef], omit_nulls: bool) -> Result<Self> {
+    pub fn new(fields: &Fields, printers: Vec<Printer<'a>>, omit_nulls: bool) -> Result<Self> {
         let mut names = HashSet::with_capacity(fields.len());
         if let Some(repeated) = fields.iter().find(|field| !names.insert(field.name())) {
             let name = repeated.name();
@@ -137,7 +139,6 @@ impl<'a> Objects<'a> {
             key.extend(&[0; STRIDE]);
             (key.into_bytes(), len)
         });
-        let printers = Printer::for_each(fields, columns, Style::Json { omit_nulls })?;
         Ok(Self { printers, keys: keys.collect(), omit_nulls })
     }
 

@@ -39,7 +39,7 @@ fn leaf(rng: &mut Rng, valid: &[bool]) -> Column {
 }
 
 fn column(rng: &mut Rng, rows: usize, depth: u8) -> Column {
-    let (before, null_share) = (rng.usize(..10), rng.choice([0.0, 0.2]).unwrap());
+    let (before, null_share) = (rng.usize(..10), rng.choice([0.0, 0.2, 0.8]).unwrap());
     let valid: Vec<_> = (0..before + rows + rng.usize(..3)).map(|_| rng.f64() >= null_share).collect();
     let (array, values) = match if depth == 0 { 0 } else { rng.u8(..6) } {
         0 => leaf(rng, &valid),
