@@ -30,7 +30,7 @@ def read(path: Path, schema: pa.Schema) -> pa.Table:
         fields = [field.with_type(pa.string()) if pa.types.is_temporal(field.type) else field for field in schema]
         parse = pyarrow.json.ParseOptions(explicit_schema=pa.schema(fields), unexpected_field_behavior="error")
         return pyarrow.json.read_json(path, parse_options=parse)
-    return pq.read_table(path)
+    return pa.ipc.open_file(path).read_all() if path.suffix == ".arrow" else pq.read_table(path)
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -5,8 +5,12 @@ import os
 import shutil
 import socket
 import subprocess
-from contextlib import ExitStack
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from bench.harness import BenchError
 
 
 def conda(package: str) -> Path:
@@ -29,3 +33,25 @@ def free_ports(count: int) -> list[int]:
     """Different loopback ports that nothing listens on."""
     with ExitStack() as held:
         return [held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+@contextmanager
+def serving(
+    command: Sequence[object], folder: Path, is_ready: Callable[[], bool], variables: Mapping[str, str] | None = None
+) -> Iterator[None]:
+    """Runs a server until the block ends."""
+    words, environment = list(map(str, command)), {**os.environ, **(variables or {})}
+    with subprocess.Popen(words, cwd=folder, env=environment, stdout=subprocess.DEVNULL) as server:
+        try:
+            while not is_ready():
+                if server.poll() is not None:
+                    raise BenchError(f"{words[0]} exited with {server.returncode}")
+                time.sleep(0.02)
+            yield
+        finally:
+            server.terminate()
+
+
+def answers(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

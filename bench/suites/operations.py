@@ -154,10 +154,11 @@ def followed_folder(bench: Bench, case: str, files: int) -> list[Row]:
     return [row]
 
 
-def shards(bench: Bench, case: str, source_format: str) -> list[Row]:
+def shards(bench: Bench, case: str, source_format: str, times: int) -> list[Row]:
     data = Dataset.scaled(bench, "mixed")
+    source = data.repeated(source_format, times) if times > 1 else data.file(source_format)
     spec = {
-        "source": {f"{source_format}-source": {"path": str(data.file(source_format))}},
+        "source": {f"{source_format}-source": {"path": str(source)}},
         "emitters": {"out": {"parquet-emitter": {"path": "out/"}}},
     }
 
@@ -167,7 +168,10 @@ def shards(bench: Bench, case: str, source_format: str) -> list[Row]:
 
     costs = bench.interleaved({"one": lambda: bench.pipeyard("run", bench.write_spec(spec)), "shards": sharded})
     # The last run's output is still there.
-    check(bench.folder / "out", data)
+    if times == 1:
+        check(bench.folder / "out", data)
+    elif pl.scan_parquet(bench.folder / "out").group_by("id").len().collect()["len"].to_list() != [times] * data.rows:
+        raise BenchError("the shards' output has other rows")
     one, many = costs["one"].cpu, costs["shards"].cpu
     return [[case, f"{many / one - 1:+.0%}: {many:.2f} against {one:.2f} CPU s", "within 15%"]]
 
@@ -233,8 +237,13 @@ def run(bench: Bench) -> None:
         "Kafka to Kafka": kafka,
         "Idle CPU, a followed folder of 10 files": partial(followed_folder, files=10),
         "Idle CPU, a followed folder of 1,000 files": partial(followed_folder, files=1000),
-        f"{SHARDS} shards against one process, jsonl to parquet": partial(shards, source_format="jsonl"),
-        f"{SHARDS} shards against one process, parquet to parquet": partial(shards, source_format="parquet"),
+        **{
+            f"{SHARDS} shards against one process, {name} to parquet, {times}x the mixed table": partial(
+                shards, source_format=name, times=times
+            )
+            for name in ("jsonl", "parquet")
+            for times in (1, 10)
+        },
         "Library against linked in, csv to parquet": partial(boundary, source_format="csv", target_format="parquet"),
         "Library against linked in, parquet to csv": partial(boundary, source_format="parquet", target_format="csv"),
         "1,000 rows of csv to jsonl against Miller": small_copy,

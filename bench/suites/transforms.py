@@ -14,12 +14,13 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
-from bench.harness import HERE, Bench, BenchError, Cost, Json, megabytes, print_table
+from bench.contest import US, Row, compare, print_cases
+from bench.harness import HERE, Bench, BenchError, Cost, Json
 from bench.peers import query
 from bench.servers.kafka import broker
 from bench.tables import Dataset
 
-US, QUIX = "Pipeyard", "Quix Streams"
+QUIX = "Quix Streams"
 FILTER = (
     "select id, created_at, upper(email) as email, amount * 2 as doubled from input"
     " where status = 'paid' and quantity > 10"
@@ -31,7 +32,16 @@ GROUP_BY = (
     'select time_bucket(interval 1 hour, "at") as window_start, window_start + interval 1 hour as window_end, k,'
     " sum(n) as total from input group by all"
 )
-Row = list[str]
+SLIDING = (
+    'select start - to_minutes(5 * back), k, sum(n)::bigint as total from (select time_bucket(interval 5 minute, "at")'
+    " as start, k, sum(n) as n from input group by all), range(12) steps(back) group by all"
+)
+SESSIONS = (
+    'select k, min("at"), max("at"), sum(n)::bigint as total from (select *, count_if(is_first) over (partition by k'
+    ' order by "at") as session from (select *, coalesce("at" - lag("at") over (partition by k order by "at") >='
+    " interval 60500 millisecond, true) as is_first from input)) group by k, session"
+)
+RULE = "n between 0 and 999 and k like 'user-%'"
 
 
 def events(rows: int, keys: int, span_ms: int) -> pl.DataFrame:
@@ -55,34 +65,17 @@ def check_totals(tool: str, found: pl.DataFrame, expected: pl.DataFrame) -> None
         raise BenchError(f"the totals of {tool} are wrong")
 
 
-def window_spec(source: Json, window_ms: int) -> Json:
-    window = {"timeColumn": "at", "tumblingMs": window_ms, "groupBy": ["k"], "aggregates": {"total": "sum(n)"}}
+def transform_spec(source: Json, transform: Json) -> Json:
     emitter = {"parquet-emitter": {"path": "out.parquet"}}
-    return {"source": source, "transforms": [{"window-transform": window}], "emitters": {"out": emitter}}
+    return {"source": source, "transforms": [transform], "emitters": {"out": emitter}}
 
 
-def compare(bench: Bench, case: str, tools: dict[str, Callable[[], Cost]], check: Callable[[str], None]) -> Row:
-    """Checks the output of every run, outside its time."""
-    shares = []
+def window(**shape: object) -> Json:
+    return {"window-transform": {"timeColumn": "at", **shape, "groupBy": ["k"], "aggregates": {"total": "sum(n)"}}}
 
-    def checked(tool: str) -> Cost:
-        cost = tools[tool]()
-        check(tool)
-        if tool == US:
-            shares.append(bench.summary()["serialSeconds"] / bench.summary()["cpuSeconds"])
-        return cost
 
-    costs = bench.interleaved({tool: partial(checked, tool) for tool in tools})
-    ours, *peers = costs.values()
-    return [
-        case,
-        " / ".join(costs),
-        " / ".join(f"{cost.wall:.3f}" for cost in costs.values()),
-        f"{min(peer.wall for peer in peers) / ours.wall:.2f}",
-        " / ".join(f"{cost.cpu:.2f}" for cost in costs.values()),
-        " / ".join(megabytes(cost.peak_bytes) for cost in costs.values()),
-        f"{max(shares):.0%}",
-    ]
+def window_spec(source: Json, window_ms: int) -> Json:
+    return transform_spec(source, window(tumblingMs=window_ms))
 
 
 def filter_and_project(bench: Bench, case: str) -> Row:
@@ -102,11 +95,35 @@ def filter_and_project(bench: Bench, case: str) -> Row:
     return compare(bench, case, tools, check)
 
 
-def sum_from_csv(bench: Bench, case: str, keys: int) -> Row:
-    rows, target = events(bench.scaled(EVENTS), keys, 2 * HOUR_MS), bench.folder / "out.parquet"
+def events_file(bench: Bench, rows: pl.DataFrame, keys: int) -> Path:
     spelled = rows.with_columns(pl.from_epoch("at", "ms"))
     write = partial(spelled.write_csv, datetime_format="%Y-%m-%dT%H:%M:%S")
-    source = bench.cached(f"events-{len(rows)}-{keys}.csv", write)
+    return bench.cached(f"events-{len(rows)}-{keys}.csv", write)
+
+
+def like_duckdb(bench: Bench, case: str, keys: int, transform: Json, sql: str) -> Row:
+    """A transform of the events, beside a query that gives the same rows."""
+    keys, target = bench.scaled(keys), bench.folder / "out.parquet"
+    source = events_file(bench, events(bench.scaled(EVENTS), keys, 2 * HOUR_MS), keys)
+    spec = transform_spec({"csv-source": {"path": str(source)}}, transform)
+    tools: dict[str, Callable[[], Cost]] = {
+        US: lambda: bench.pipeyard("run", bench.write_spec(spec)),
+        "DuckDB": partial(bench.peer, "query.py", "DuckDB", "inferred", source, target, sql),
+    }
+    # Which row of a key DuckDB keeps is not defined.
+    columns, results = ["k"] if "dedupe-transform" in transform else ["k", "^(n|total)$"], []
+
+    def check(_tool: str) -> None:
+        results.append(pl.read_parquet(target).select(columns).sort(pl.all()).cast(pl.String))
+        if not results[-1].equals(results[0]):
+            raise BenchError(f"{case}: the tools' rows differ")
+
+    return compare(bench, case, tools, check)
+
+
+def sum_from_csv(bench: Bench, case: str, keys: int) -> Row:
+    rows, target = events(bench.scaled(EVENTS), keys, 2 * HOUR_MS), bench.folder / "out.parquet"
+    source = events_file(bench, rows, keys)
     spec, expected = window_spec({"csv-source": {"path": str(source)}}, HOUR_MS), totals(rows, HOUR_MS)
     tools: dict[str, Callable[[], Cost]] = {
         US: lambda: bench.pipeyard("run", bench.write_spec(spec)),
@@ -159,9 +176,27 @@ def run(bench: Bench) -> None:
         "filter and project, CSV to Parquet": filter_and_project,
         "tumbling sum from CSV, 100 keys": partial(sum_from_csv, keys=100),
         f"tumbling sum from CSV, {bench.scaled(1_000_000):,} keys": partial(sum_from_csv, keys=bench.scaled(1_000_000)),
+        "sliding sum from CSV, 10,000 keys": partial(
+            like_duckdb,
+            keys=10_000,
+            transform=window(sliding={"sizeMs": HOUR_MS, "slideMs": 5 * MINUTE_MS}),
+            sql=SLIDING,
+        ),
+        "session sum from CSV, 10,000 keys": partial(
+            like_duckdb, keys=10_000, transform=window(sessionGapMs=60_500), sql=SESSIONS
+        ),
+        "dedupe from CSV, 1,000,000 keys": partial(
+            like_duckdb,
+            keys=1_000_000,
+            transform={"dedupe-transform": {"key": ["k"]}},
+            sql="select distinct on (k) * from input",
+        ),
+        "check from CSV": partial(
+            like_duckdb,
+            keys=100,
+            transform={"check-transform": {"rules": {"sane": RULE}}},
+            sql=f"select * from input where {RULE}",
+        ),
         "tumbling sum from Kafka, 100 keys": sum_from_kafka,
     }
-    print_table(
-        ["Job", "Tools", "Seconds", "Times the faster peer's speed", "CPU s", "Peak MB", "Serial share"],
-        [job(bench, case) for case, job in cases.items() if bench.begins(case)],
-    )
+    print_cases(bench, cases)
