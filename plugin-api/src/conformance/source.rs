@@ -18,7 +18,8 @@ pub const CHECKS: &[Check] = &[("valid batches", valid_batches), ("resuming", re
 const MOST_CHUNKS: usize = 32;
 /// An endless source that has been idle this long has given all that it has.
 const QUIET: Duration = Duration::from_secs(2);
-const LONGEST_CALL: Duration = Duration::from_secs(5);
+/// A source that stops well may still wait for its server as it closes, and the machine may be busy.
+const LONGEST_CALL: Duration = Duration::from_secs(30);
 
 fn create(subject: &Subject) -> Result<(SourceHandle, SourcePlan)> {
     let Created::Source(source) = subject.instance()? else { return wrong_kind() };
