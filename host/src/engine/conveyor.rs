@@ -84,7 +84,6 @@ pub fn run<L: Line>(line: &L, threads: usize, most_parked_bytes: usize) -> Resul
 
 impl<L: Line> Conveyor<'_, L> {
     fn serve(&self) {
-        crate::allocator::use_huge_pages();
         // Without this, the other threads would wait for ever for the item that a panicking one held.
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.work_until_done()));
         if let Err(error) = outcome.unwrap_or_else(|_| Err(Error::of(ErrorKind::Panic, "Pipeyard panicked"))) {

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use pipeyard_net::http::{Client, Request, Response, StatusCode, Url, header, parse_url, shown};
 use pipeyard_plugin::{Context, Error, Host, Result};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, value::RawValue};
+use serde_json::Value;
 
 use super::{
     json,
@@ -161,26 +161,30 @@ impl Pages {
         let documents = if response.status() == StatusCode::NO_CONTENT { Vec::new() } else { json::documents(body)? };
         let mut records = Vec::new();
         for document in &documents {
-            let found = json::records(document, &self.options.records_path)?;
-            records.extend(found.into_iter().map(|record| body.slice_ref(record.get().as_bytes())));
+            let found = document.records(&self.options.records_path)?;
+            records.extend(found.into_iter().map(|record| body.slice_ref(record)));
         }
-        let next = self.next(place, response, documents.last().copied(), records.len())?;
+        let next = self.next(place, response, documents.last(), records.len())?;
         Ok(Page { records, next })
     }
 
-    fn next(&self, place: &Place, response: &Response, body: Option<&RawValue>, count: usize) -> Result<Option<Place>> {
+    fn next(
+        &self,
+        place: &Place,
+        response: &Response,
+        body: Option<&json::Opened>,
+        count: usize,
+    ) -> Result<Option<Place>> {
         let Some(pagination) = &self.options.pagination else { return Ok(None) };
         let more = match (&self.options.more_path, body) {
-            (Some(path), Some(body)) => {
-                Some(!matches!(json::required(body, path, "morePath")?.get(), "false" | "null"))
-            }
+            (Some(path), Some(body)) => Some(!matches!(body.required(path, "morePath")?, b"false" | b"null")),
             _ => None,
         };
         if more == Some(false) {
             return Ok(None);
         }
         let token = |path: &str| {
-            let value = body.and_then(|body| json::at(body, path));
+            let value = body.and_then(|body| body.at(path));
             // Many servers leave it out on the last page, so a misspelt path would pass for a short listing.
             if value.is_none() && *place == Place::First && count > 0 && self.options.poll_interval_ms.is_none() {
                 log::warn!("{} has nothing at `{path}`, so its first page is taken for its last", self.location());

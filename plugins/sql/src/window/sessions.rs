@@ -10,6 +10,8 @@ struct Session {
     key: u32,
     start: i64,
     end: i64,
+    /// The end under which it stands in `endings`, which may have been passed since.
+    filed_end: i64,
     /// Where its totals are.
     slot: u32,
     /// How many groups went into it.
@@ -22,20 +24,37 @@ pub struct Sessions {
     slots: u32,
     /// By key and start.
     open: BTreeMap<(u32, i64), Session>,
-    /// End, start and key.
+    /// Filed end, start and key.
     endings: BTreeSet<(i64, i64, u32)>,
+    last_end: i64,
 }
 
 impl Sessions {
     pub fn new(totals: Columns) -> Self {
-        Self { set: KeySet::default(), totals, slots: 0, open: BTreeMap::new(), endings: BTreeSet::new() }
+        Self {
+            set: KeySet::default(),
+            totals,
+            slots: 0,
+            open: BTreeMap::new(),
+            endings: BTreeSet::new(),
+            last_end: i64::MIN,
+        }
+    }
+
+    /// The usual case, which moves nothing: the span starts within a session and reaches no other. Gives its slot.
+    fn prolong(&mut self, key: u32, start: i64, end: i64) -> Option<u32> {
+        let (_, last) = self.open.range_mut(..(key, end)).next_back()?;
+        (last.key == key && (last.start..last.end).contains(&start)).then(|| {
+            (last.end, last.weight) = (last.end.max(end), last.weight + 1);
+            last.slot
+        })
     }
 
     fn take_overlapping(&mut self, new: &Session) -> Option<Session> {
         let (_, &last) = self.open.range((new.key, i64::MIN)..(new.key, new.end)).next_back()?;
         (last.end > new.start).then(|| {
             self.open.remove(&(last.key, last.start));
-            self.endings.remove(&(last.end, last.start, last.key));
+            self.endings.remove(&(last.filed_end, last.start, last.key));
             last
         })
     }
@@ -52,7 +71,12 @@ impl Store for Sessions {
         // Totals are moved afterwards, a column at a time.
         let (mut targets, mut fusions) = (Vec::with_capacity(groups.len()), Vec::new());
         for (key, &(start, end)) in self.set.number(&groups.keys).into_iter().zip(&groups.spans) {
-            let mut new = Session { key, start, end, slot: self.slots, weight: 0 };
+            self.last_end = self.last_end.max(end);
+            if let Some(slot) = self.prolong(key, start, end) {
+                targets.push(slot);
+                continue;
+            }
+            let mut new = Session { key, start, end, filed_end: end, slot: self.slots, weight: 0 };
             while let Some(old) = self.take_overlapping(&new) {
                 // The lighter is moved, so that no row is moved often.
                 let (light, heavy) = if old.weight < new.weight { (old, new) } else { (new, old) };
@@ -62,7 +86,7 @@ impl Store for Sessions {
             }
             self.slots += u32::from(new.weight == 0);
             targets.push(new.slot);
-            self.open.insert((key, new.start), Session { weight: new.weight + 1, ..new });
+            self.open.insert((key, new.start), Session { weight: new.weight + 1, filed_end: new.end, ..new });
             self.endings.insert((new.end, new.start, key));
         }
         let mut moved = BTreeMap::new();
@@ -80,9 +104,15 @@ impl Store for Sessions {
 
     fn close(&mut self, from: i64, to: i64, give: &mut dyn FnMut(Groups)) {
         let mut closed = Vec::new();
-        while let Some(&(end, start, key)) = self.endings.first().filter(|(end, ..)| *end <= to) {
+        while let Some(&(_, start, key)) = self.endings.first().filter(|(end, ..)| *end <= to) {
             self.endings.pop_first();
-            closed.extend(self.open.remove(&(key, start)).filter(|_| end > from));
+            match self.open.get_mut(&(key, start)).filter(|session| session.end > to) {
+                Some(prolonged) => {
+                    prolonged.filed_end = prolonged.end;
+                    self.endings.insert((prolonged.end, start, key));
+                }
+                None => closed.extend(self.open.remove(&(key, start)).filter(|session| session.end > from)),
+            }
         }
         // The numbers of keys depend on when the store was last rebuilt, so they must not decide the order.
         closed.sort_by_key(|session| (session.end, session.start, self.set.keys.get(session.key as usize)));
@@ -90,7 +120,7 @@ impl Store for Sessions {
     }
 
     fn last_end(&self) -> Option<i64> {
-        self.endings.last().map(|(end, ..)| *end)
+        (!self.open.is_empty()).then_some(self.last_end)
     }
 
     fn export(&self) -> Groups {
