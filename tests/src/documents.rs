@@ -78,11 +78,20 @@ fn a_hang_a_crash_a_panic_and_a_hog_each_cost_one_document() {
         "`unruly-parser` of the plugin `faulty` panicked",
     ]);
     assert_eq!((emitted(&yard), yard.dead_letters().len()), (vec!["e.json".into()], 4));
+}
 
-    let (yard, mut spec) = documents(&[("a", "DO hang"), ("b", "DO nothing")]);
-    spec["pipes"] = json!({"numClients": 1, "emitIntermediateResults": true});
-    spec["parse-context"] = json!({"timeout-limits": {"progressTimeoutMillis": 3000}});
-    yard.run(&spec).expect(3).says(&["a: TIMEOUT"]);
+#[test]
+fn a_parser_that_hangs_is_timed_out_and_the_next_document_goes_on() {
+    // On a busy machine sound work can miss a short limit too. Such a run shows nothing, so the limit grows.
+    let run_within = |millis: u64| {
+        let (yard, mut spec) = documents(&[("a", "DO hang"), ("b", "DO nothing")]);
+        spec["pipes"] = json!({"numClients": 1, "emitIntermediateResults": true});
+        spec["parse-context"] = json!({"timeout-limits": {"progressTimeoutMillis": millis}});
+        let outcome = yard.run(&spec).expect(3);
+        (yard.path("hanging").exists() && yard.summary()["rejected"] == 1).then_some((yard, outcome))
+    };
+    let (yard, outcome) = [1000, 8000, 64_000].into_iter().find_map(run_within).expect("only `a` misses the limit");
+    outcome.says(&["a: TIMEOUT"]);
     assert_eq!(maps(&yard, "a"), [json!({"tk:pipes-result": "TIMEOUT"})]);
     assert_eq!(maps(&yard, "b")[0]["tk:content"], "did nothing");
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{
     assert_each_once,
     broker::{Kafka, unique},
+    groups::mortal,
 };
 use crate::{
     harness::{Yard, checkpointed, pipeline, to_file},
@@ -86,10 +87,9 @@ fn positions_in_postgres_serve_a_member_without_state_but_do_not_undo_a_reset() 
     let (topic, name) = (kafka.topic(1), unique());
     let (group, counts) = (kafka.group(&name), "select count(*), count(distinct id) from ids");
     kafka.send_ids(&topic, 1, 0..300);
-    let properties = json!({"session.timeout.ms": 2000, "heartbeat.interval.ms": 100});
-    let source = kafka.source(&topic, json!({"groupId": name, "commitBatch": 100, "properties": properties}));
+    let source = kafka.source(&topic, json!({"groupId": name, "commitBatch": 100}));
     let spec = pipeline(source, database.emitter(json!({"table": "ids"})));
-    yard.run_to_crash(&spec, "emitter-committed", 1).expect(-9);
+    yard.run_to_crash(&mortal(&spec), "emitter-committed", 1).expect(-9);
     assert_eq!((database.sql(counts), group.passed(&topic, 1)), ("100|100".into(), 0));
     yard.run(&spec).expect(0);
     assert_eq!(database.sql(counts), "300|300");

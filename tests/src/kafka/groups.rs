@@ -9,20 +9,22 @@ use super::{
     assert_each_once,
     broker::{Kafka, send, unique},
 };
-use crate::harness::{Running, Yard, checkpointed, pipeline, to_file, wait_until};
+use crate::harness::{Yard, checkpointed, pipeline, to_file, wait_until};
 
 /// Its session outlasts the test, so a busy machine cannot get it expelled, and it is gone only if it leaves.
-fn member(kafka: &Kafka, topic: &str, group: &str, assignor: &str) -> Value {
+pub fn member(kafka: &Kafka, topic: &str, group: &str, assignor: &str) -> Value {
     let properties =
         json!({"session.timeout.ms": 280_000, "heartbeat.interval.ms": 100, "partition.assignment.strategy": assignor});
     kafka.source(topic, json!({"groupId": group, "stopAtEnd": false, "properties": properties}))
 }
 
-/// One that the group soon gives up on once it is killed or frozen.
-fn mortal_member(kafka: &Kafka, topic: &str, group: &str) -> Value {
-    let mut source = member(kafka, topic, group, "range");
-    source["kafka-source"]["properties"]["session.timeout.ms"] = 3000.into();
-    source
+/// The same spec, for a run that is to be killed or frozen, and that its group then gives up on. No other run gets a
+/// short session, so the member that goes missing is this one.
+pub fn mortal(spec: &Value) -> Value {
+    let mut spec = spec.clone();
+    let properties = &mut spec["source"]["kafka-source"]["properties"];
+    (properties["session.timeout.ms"], properties["heartbeat.interval.ms"]) = (10_000.into(), 100.into());
+    spec
 }
 
 /// Sends rising ids to all partitions for as long as `act` runs, and gives their count.
@@ -148,8 +150,8 @@ fn a_stateful_pipeline_refuses_to_share_its_partitions() {
 pub fn shake_three_members(kafka: &Kafka, emitter: Value) -> i64 {
     let (topic, name, yards) = (kafka.topic(6), unique(), [Yard::new(), Yard::new(), Yard::new()]);
     let group = kafka.group(&name);
-    let spec = checkpointed(pipeline(mortal_member(kafka, &topic, &name), emitter), 200);
-    let mut runs: Vec<Running> = yards.iter().map(|yard| yard.start(&spec)).collect();
+    let spec = checkpointed(pipeline(member(kafka, &topic, &name, "range"), emitter), 200);
+    let mut runs = [yards[0].start(&mortal(&spec)), yards[1].start(&mortal(&spec)), yards[2].start(&spec)];
     let works = |yard: &Yard| {
         let before = yard.checkpointed_records();
         wait_until("a member makes progress", || yard.checkpointed_records() > before);
@@ -165,7 +167,7 @@ pub fn shake_three_members(kafka: &Kafka, emitter: Value) -> i64 {
 
         runs[0].signal(Signal::KILL);
         wait_until("it is gone", || runs[0].has_ended());
-        yards[0].run_to_crash(&spec, "state-stored", 2).expect(-9);
+        yards[0].run_to_crash(&mortal(&spec), "state-stored", 2).expect(-9);
         others_cover_all();
         runs[0] = yards[0].start(&spec);
         works(&yards[0]);
@@ -197,9 +199,9 @@ fn three_members_write_each_message_once_to_a_topic_through_kills_and_a_freeze()
 fn a_member_that_froze_with_records_in_hand_cannot_commit_them() {
     let kafka = Kafka::shared();
     let (from, to, name, yards) = (kafka.topic(1), kafka.topic(1), unique(), [Yard::new(), Yard::new()]);
-    let spec = pipeline(mortal_member(&kafka, &from, &name), kafka.emitter(&to, json!({"exactlyOnce": true})));
+    let spec = pipeline(member(&kafka, &from, &name, "range"), kafka.emitter(&to, json!({"exactlyOnce": true})));
     kafka.send_ids(&from, 1, 0..50);
-    let mut frozen = yards[0].start(&checkpointed(spec.clone(), 3_600_000));
+    let mut frozen = yards[0].start(&checkpointed(mortal(&spec), 3_600_000));
     wait_until("its transaction has the records", || kafka.uncommitted_end(&to) >= 50);
     frozen.signal(Signal::STOP);
     let heir = yards[1].start(&checkpointed(spec, 50));

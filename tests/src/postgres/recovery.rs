@@ -8,7 +8,7 @@ use crate::{
     harness::{Yard, checkpointed, pipeline},
     kafka::{
         broker::{Kafka, unique},
-        groups::shake_three_members,
+        groups::{member, mortal, shake_three_members},
     },
 };
 
@@ -135,14 +135,12 @@ fn a_member_that_froze_with_rows_in_hand_neither_blocks_nor_repeats_them() {
     for constraint in ["", "primary key"] {
         let (kafka, database) = (Kafka::shared(), Database::new(&format!("create table t (id int {constraint})")));
         let (topic, yards) = (kafka.topic(1), [Yard::new(), Yard::new()]);
-        let properties = json!({"session.timeout.ms": 3000, "heartbeat.interval.ms": 100});
-        let source = kafka.source(&topic, json!({"groupId": unique(), "stopAtEnd": false, "properties": properties}));
-        let spec = pipeline(source, database.emitter(json!({"table": "t"})));
+        let spec = pipeline(member(&kafka, &topic, &unique(), "range"), database.emitter(json!({"table": "t"})));
         // More than a block, so that some are written before any checkpoint.
         let pad = "x".repeat(100_000);
         database.sql("alter table t add pad text");
         kafka.send(&topic, (0..60).map(|id| (0, json!({"id": id, "pad": pad}).to_string())));
-        let mut frozen = yards[0].start(&checkpointed(spec.clone(), 3_600_000));
+        let mut frozen = yards[0].start(&checkpointed(mortal(&spec), 3_600_000));
         database.wait_for(&format!("{WRITING} and query like 'release%'"), "1");
         frozen.signal(Signal::STOP);
         let heir = yards[1].start(&checkpointed(spec, 50));
