@@ -117,10 +117,8 @@ fn text_is_not_cut_to_the_type_that_it_meets() {
             ("s || 1.50", r#""10.041.50""#),
         ],
     );
-    for expr in ["coalesce(s, 10.0)", "nullif(s, 10.0)", "greatest(10.0, s)", "[s, 10.0]"] {
-        let (yard, text) = (Yard::new(), format!("select {expr} as v from input"));
-        yard.run(&through(yard.write("a.jsonl", row), query(&text))).expect(2).says(&["`s` is text", "cast it"]);
-    }
+    let choices = ["coalesce(s, 10.0)", "nullif(s, 10.0)", "greatest(10.0, s)", "[s, 10.0]"];
+    check_stopped(row, 2, &choices.map(|expr| (expr, "`s` is text, and would be cut to the type beside it: cast it")));
 }
 
 #[test]
@@ -137,6 +135,146 @@ fn a_time_moves_by_the_whole_of_an_interval() {
             ("day::timestamp(0) + interval '500 milliseconds'", r#""2025-01-02T00:00:00.500""#),
             ("day::timestamp + interval '1 nanosecond'", r#""2025-01-02T00:00:00.000000001""#),
             ("day::timestamp(0) + ((day || 'T00:00:00.5')::timestamp - day::date)", r#""2025-01-02T00:00:00.500""#),
+        ],
+    );
+}
+
+/// `cases` are expressions over one row, and a part of what is said as each ends the run with `status`.
+#[track_caller]
+fn check_stopped(row: &str, status: i32, cases: &[(&str, &str)]) {
+    for (expr, complaint) in cases {
+        let (yard, text) = (Yard::new(), format!("select {expr} as v from input"));
+        yard.run(&through(yard.write("a.jsonl", row), query(&text))).expect(status).says(&[complaint]);
+    }
+}
+
+#[test]
+fn intervals_compare_by_their_length() {
+    let row = r#"{"a":"2025-01-01T00:00:00","b":"2025-01-03T00:00:00","step":"25 hours"}"#;
+    check_on(
+        row,
+        &[
+            ("b::timestamp - a::timestamp > interval '1 day'", "true"),
+            ("a::timestamp - b::timestamp < interval '-1 day'", "true"),
+            ("b::timestamp - a::timestamp in (interval '2 days', interval '1 month')", "true"),
+            ("step::interval between interval '1 day' and interval '2 days'", "true"),
+            ("interval '1 month' < interval '40 days'", "true"),
+            ("nullif(step::interval, interval '1 day 1 hour')", "null"),
+        ],
+    );
+    check_stopped(row, 2, &[("greatest(step::interval, interval '1 day')", "cannot choose among intervals")]);
+}
+
+#[test]
+fn there_is_one_zero_and_one_nan_above_all_numbers() {
+    check_on(
+        r#"{"nan":"NaN","zero":0.0}"#,
+        &[
+            ("-(nan::double) > 1e308", "true"),
+            ("-(nan::real) = nan::real", "true"),
+            ("least(-(nan::double), 1)", "1.0"),
+            ("array_sort([2, -(nan::double), 1])", r#"[1.0,2.0,"NaN"]"#),
+            ("array_has([-zero], 0)", "true"),
+        ],
+    );
+}
+
+#[test]
+fn a_decimal_stays_exact_beside_a_float_that_it_is_not_computed_with() {
+    check_on(
+        r#"{"f":0.5,"n":9007199254740993}"#,
+        &[
+            ("concat(n * 1.0, ' ', f)", r#""9007199254740993.0 0.5""#),
+            ("nvl2(f, n * 1.0, 0.0)", "9007199254740993.0"),
+            ("nvl2(n, f * 1e-30, 0.0)", "5e-31"),
+        ],
+    );
+}
+
+#[test]
+fn a_float_is_rounded_by_its_digits() {
+    check_on(
+        r#"{"price":19.99,"half":1.005,"long":0.30000000000000004}"#,
+        &[
+            ("trunc(price, 2)", "19.99"),
+            ("trunc(-price, 1)", "-19.9"),
+            ("round(half, 2)", "1.01"),
+            ("round(price, -1)", "20.0"),
+            ("round(price, -3)", "0.0"),
+            ("round(price, 999)", "19.99"),
+            ("round(price, null)", "null"),
+            ("round(long, 16)", "0.3"),
+            ("floor(log(1000))", "3.0"),
+        ],
+    );
+}
+
+#[test]
+fn integers_of_any_two_types_give_an_exact_result() {
+    let row = r#"{"big":18446744073709551615,"n":7}"#;
+    check_on(row, &[("big / 2", "9223372036854775807"), ("big / -n", "-2635249153387078802"), ("n >> 1", "3")]);
+    check_stopped(row, 2, &[("n >> 64", "from 0 to 63"), ("1 >> n", "takes a constant")]);
+}
+
+#[test]
+fn items_and_fields_are_cast_as_carefully_as_columns() {
+    let row = r#"{"l":[1.5],"tiny":[1e-30],"n":16777217,"o":{"a":1.005,"b":2.0}}"#;
+    check_on(
+        row,
+        &[
+            ("coalesce(tiny, [1.0])", "[1e-30]"),
+            ("array_concat(tiny, [1.0])", "[1e-30,1.0]"),
+            ("[n, 1::real]", "[16777217.0,1.0]"),
+            ("array_concat([arrow_cast(0.5, 'Decimal32(3, 1)')], [n])", "[0.5,16777217.0]"),
+            ("cast(o as struct<b bigint, a decimal(3,2)>)", r#"{"b":2,"a":1.01}"#),
+            ("try_cast(l as bigint[])", "null"),
+        ],
+    );
+    check_stopped(
+        row,
+        1,
+        &[
+            ("l::bigint[]", "it has a fraction"),
+            ("cast(o as struct<a bigint, b bigint>)", "it has a fraction"),
+            ("[n * 1e300]::real[]", "overflow of float32"),
+            ("map_extract(map {1: 'a'}, l[1])", "it has a fraction"),
+        ],
+    );
+    check_stopped(row, 2, &[("coalesce(o, {a: 1.0, b: 1.0})", "mixes floats")]);
+    check("select cast([m * 0.5] as bigint[]) as v from input", "[[0],[2]]", Some("it has a fraction"));
+}
+
+#[test]
+fn a_number_becomes_a_time_exactly_or_not_at_all() {
+    let row = r#"{"f":1700000000.123,"n":20250102,"before":"1969-12-31T23:59:59.5"}"#;
+    check_on(
+        row,
+        &[
+            ("to_timestamp(f)", r#""2023-11-14T22:13:20.123""#),
+            ("to_timestamp_millis(round(f * 1000))", r#""2023-11-14T22:13:20.123""#),
+            ("to_unixtime(before)", "-1"),
+            ("make_time(12, 0, 0) = '12:00:00.5'", "false"),
+            ("make_time(12, 0, 0) + interval '500 milliseconds'", r#""12:00:00.500""#),
+            ("date_part('year', case when n < 0 then before::timestamp end)", "null"),
+        ],
+    );
+    check_stopped(
+        row,
+        1,
+        &[
+            ("to_timestamp(f * 1e9)", "overflow"),
+            ("to_timestamp_seconds(f)", "it has a fraction"),
+            ("n::text::time", "not a time of day"),
+            ("date_part('millisecond', to_timestamp(f) - before::timestamp)", "out of range"),
+        ],
+    );
+    check_stopped(
+        row,
+        2,
+        &[
+            ("f::timestamp", "use `to_timestamp`"),
+            ("try_cast(n as date)", "would guess"),
+            ("before::date < n", "mixes a date"),
         ],
     );
 }

@@ -1,12 +1,15 @@
 //! Casts that say which rows they could not carry.
 
+use std::sync::Arc;
+
 use datafusion_common::{
     Result,
     arrow::{
-        array::{Array, ArrayRef, AsArray},
-        compute::{CastOptions, cast, cast_with_options},
-        datatypes::{DataType, Decimal256Type, Field, Float64Type, i256},
+        array::{Array, ArrayRef, AsArray, LargeListArray, StructArray, UInt32Array},
+        compute::{CastOptions, cast, cast_with_options, take},
+        datatypes::{DataType, Decimal256Type, Field, FieldRef, Float64Type, i256},
     },
+    exec_err,
 };
 use pipeyard_codec::scalar::type_name;
 
@@ -20,11 +23,12 @@ pub fn cast_checked(input: &ArrayRef, to: &DataType) -> Result<(ArrayRef, Findin
     if let DataType::Dictionary(_, values) = from {
         return cast_checked(&cast(input, values)?, to);
     }
-    // A lenient cast would hide its nulls inside a nested value.
-    let options = CastOptions { safe: !to.is_nested(), ..CastOptions::default() };
+    if to.is_nested() {
+        return Ok((cast_nested(input, to)?, Findings::new()));
+    }
     // A float stands for its shortest digits, not for their binary approximation.
     let source = if from.is_floating() && to.is_decimal() { cast(input, &DataType::Utf8)? } else { input.clone() };
-    let output = cast_with_options(&source, to, &options)?;
+    let output = cast(&source, to)?;
 
     let mut findings = Findings::new();
     let name = || type_name(&Field::new("", to.clone(), true));
@@ -49,7 +53,59 @@ pub fn cast_checked(input: &ArrayRef, to: &DataType) -> Result<(ArrayRef, Findin
         let overflown = not_finite(&output)?.into_iter().filter(has_digits);
         findings.extend(overflown.map(|row| (row, format!("overflow of {}", name()))));
     }
+    if from.is_floating() && to.is_floating() && to.primitive_width() < from.primitive_width() {
+        let excused = not_finite(input)?;
+        let overflown = not_finite(&output)?.into_iter().filter(|row| excused.binary_search(row).is_err());
+        findings
+            .extend(overflown.filter(|row| input.is_valid(*row)).map(|row| (row, format!("overflow of {}", name()))));
+    }
+    if from.is_string() && matches!(to, DataType::Time32(_) | DataType::Time64(_)) {
+        // Arrow would read `1230` as a count of nanoseconds.
+        let text = cast(input, &DataType::Utf8)?;
+        let rows = text.as_string::<i32>().iter().enumerate();
+        let bare = rows.filter(|(_, text)| text.is_some_and(|text| !text.contains(':')));
+        findings.extend(bare.map(|(row, _)| (row, "it is not a time of day".into())));
+    }
     Ok((output, findings))
+}
+
+/// Items and fields are checked as columns are. One bad value fails the whole, and the kernel then finds its row.
+fn cast_nested(input: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    let part = |part: &ArrayRef, to: &FieldRef| {
+        let (output, findings) = cast_checked(part, to.data_type())?;
+        findings.first().map_or(Ok(output), |(_, why)| exec_err!("{why}"))
+    };
+    let source: ArrayRef = match (input.data_type(), to) {
+        (DataType::Struct(_), DataType::Struct(targets)) => {
+            let (fields, columns) = input.as_struct().flatten();
+            let by_name = targets.iter().map(|target| Some(&columns[fields.find(target.name())?.0]));
+            let columns: Vec<_> = by_name.collect::<Option<_>>().unwrap_or_else(|| columns.iter().collect());
+            if targets.len() != fields.len() {
+                return exec_err!("it has {} fields, not {}", fields.len(), targets.len());
+            }
+            let columns = columns.into_iter().zip(targets).map(|(column, to)| part(column, to));
+            let (columns, nulls) = (columns.collect::<Result<_>>()?, input.nulls().cloned());
+            Arc::new(StructArray::try_new_with_length(targets.clone(), columns, nulls, input.len())?)
+        }
+        (from, _) if let (Some(item), Some(target)) = (list_item(from), list_item(to)) => {
+            // A slice still holds the items of other rows.
+            let all = UInt32Array::from_iter_values(0..input.len() as u32);
+            let lists = take(&cast(input, &DataType::LargeList(item.clone()))?, &all, None)?;
+            let (_, offsets, items, nulls) = lists.as_list::<i64>().clone().into_parts();
+            Arc::new(LargeListArray::try_new(target.clone(), offsets, part(&items, target)?, nulls)?)
+        }
+        _ => input.clone(),
+    };
+    // A lenient cast would hide its nulls inside the value.
+    Ok(cast_with_options(&source, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+pub fn list_item(data_type: &DataType) -> Option<&FieldRef> {
+    use DataType::*;
+    match data_type {
+        List(item) | LargeList(item) | FixedSizeList(item, _) | ListView(item) | LargeListView(item) => Some(item),
+        _ => None,
+    }
 }
 
 fn fractions(input: &ArrayRef) -> Result<Vec<usize>> {

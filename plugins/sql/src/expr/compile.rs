@@ -24,7 +24,8 @@ use pipeyard_codec::scalar::{excerpt, type_name};
 
 use super::{
     Branch, Node, Rows,
-    coerce::{cast, coerce, unquoted},
+    coerce::{cast, coerce, item_type, unquoted},
+    compare::{comparable, compares},
     kernel::{Kernel, Operation},
     shown,
 };
@@ -32,6 +33,8 @@ use crate::language::{Accessor, plain_name};
 
 /// Functions that only stand for another expression.
 const SHORTHANDS: [&str; 5] = ["nvl2", "arrow_cast", "arrow_try_cast", "cast_to_type", "try_cast_to_type"];
+/// Functions that answer a value beyond their range with a null.
+const NULLERS: [&str; 5] = ["date_part", "date_trunc", "date_bin", "to_char", "to_local_time"];
 const CLOCKS: [&str; 3] = ["now", "current_date", "current_time"];
 
 /// A condition, for WHERE or a rule.
@@ -62,6 +65,16 @@ pub fn lower(expr: &Expr, schema: &DFSchema) -> Result<Node> {
         Expr::BinaryExpr(BinaryExpr { op: Operator::BitwiseShiftLeft, .. }) => {
             plan_err!("`<<` would drop bits unseen: multiply by a power of 2")
         }
+        // Arrow would take the count modulo the width.
+        Expr::BinaryExpr(BinaryExpr { op: Operator::BitwiseShiftRight, right, .. }) => {
+            let bits = 8 * data_type.primitive_width().unwrap_or(8) as i64;
+            match lower_as(right, &DataType::Int64, schema)? {
+                Node::Literal(ScalarValue::Int64(Some(count))) if (0..bits).contains(&count) => {
+                    kernel(expr, data_type, schema)
+                }
+                _ => plan_err!("this `>>` takes a constant from 0 to {}", bits - 1),
+            }
+        }
         Expr::Between(Between { expr, negated, low, high }) => {
             let inside = expr.clone().gt_eq((**low).clone()).and(expr.clone().lt_eq((**high).clone()));
             lower(&if *negated { !inside } else { inside }, schema)
@@ -79,10 +92,10 @@ pub fn lower(expr: &Expr, schema: &DFSchema) -> Result<Node> {
             let branches = call.args.iter().map(|value| branch(None, value));
             Ok(Node::Choice(branches.collect::<Result<_>>()?, data_type.clone()))
         }
-        // DataFusion's own tells the two zeros apart.
+        // DataFusion's own tells equal values apart, such as the two zeros.
         Expr::ScalarFunction(call)
             if call.name() == "nullif"
-                && data_type.is_floating()
+                && (data_type.is_floating() || matches!(data_type, DataType::Interval(_)))
                 && let [value, other] = &call.args[..] =>
         {
             let null = branch(Some(&value.clone().eq(other.clone())), &lit(ScalarValue::Null))?;
@@ -110,15 +123,24 @@ fn lower_as(expr: &Expr, data_type: &DataType, schema: &DFSchema) -> Result<Node
 /// The top operation of `expr`, over operands that are computed apart.
 fn kernel(expr: &Expr, data_type: DataType, schema: &DFSchema) -> Result<Node> {
     let is_cast = matches!(expr, Expr::Cast(_) | Expr::TryCast(_));
+    let is_comparison = compares(expr, &data_type);
+    if is_comparison && matches!(item_type(&data_type), DataType::Interval(_)) {
+        return plan_err!("`{}` cannot choose among intervals: compare them in a CASE", text_of(expr));
+    }
     let (mut nodes, mut fields, mut named) = (Vec::new(), Vec::new(), Vec::new());
     let (mut is_constant, mut stays_finite) = (true, data_type.is_floating());
+    let mut stays_valid = matches!(expr, Expr::ScalarFunction(call) if NULLERS.contains(&call.name()));
     let shallow = expr.clone().map_children(|operand| {
         let (node, (_, field)) = (lower(&operand, schema)?, operand.to_field(schema)?);
         stays_finite &= field.data_type().is_numeric();
         match &node {
             Node::Literal(value) if !is_cast => {
+                stays_valid &= !value.is_null();
                 stays_finite &= !matches!(value, ScalarValue::Float64(Some(float)) if !float.is_finite());
-                return Ok(Transformed::yes(lit(value.clone())));
+                return Ok(Transformed::yes(lit(match is_comparison {
+                    true => ScalarValue::try_from_array(&comparable(&value.to_array()?)?, 0)?,
+                    false => value.clone(),
+                })));
             }
             Node::Literal(_) => {}
             _ => is_constant = false,
@@ -134,7 +156,8 @@ fn kernel(expr: &Expr, data_type: DataType, schema: &DFSchema) -> Result<Node> {
         false => text_of(expr),
     };
     let operation = operation(&shallow.data, Schema::new(fields), &data_type)?;
-    let kernel = Kernel { operation, arguments: Arc::new(Schema::new(named)), data_type, stays_finite, text };
+    let kernel =
+        Kernel { operation, arguments: Arc::new(Schema::new(named)), data_type, stays_finite, stays_valid, text };
     let node = Node::Apply(Box::new(kernel), nodes);
 
     let varies = matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Volatile);
@@ -159,6 +182,7 @@ fn operation(shallow: &Expr, operands: Schema, data_type: &DataType) -> Result<O
         }
         Expr::Cast(_) => Ok(Operation::Cast),
         Expr::TryCast(_) => Ok(Operation::TryCast),
+        _ if compares(shallow, data_type) => physical(shallow).map(Operation::Comparison),
         Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
             let checked = expressions::BinaryExpr::new(physical(left)?, *op, physical(right)?);
             let checked: Arc<dyn PhysicalExpr> = Arc::new(checked.with_fail_on_overflow(true));

@@ -17,7 +17,9 @@ use datafusion_common::{
 use datafusion_physical_expr::PhysicalExpr;
 use pipeyard_codec::scalar::excerpt;
 
-use super::{Faults, Value, cast::cast_checked, shown};
+use super::{Faults, Value, cast::cast_checked, comparable, shown};
+
+const OUT_OF_RANGE: &str = "a value is out of range";
 
 /// Rows, each with what is wrong there.
 pub type Findings = Vec<(usize, String)>;
@@ -26,6 +28,8 @@ pub enum Operation {
     Function(Arc<dyn PhysicalExpr>),
     /// Its last argument is the divisor.
     Division(Arc<dyn PhysicalExpr>),
+    /// Its arguments are made [`comparable`] first.
+    Comparison(Arc<dyn PhysicalExpr>),
     Cast,
     TryCast,
 }
@@ -37,6 +41,8 @@ pub struct Kernel {
     pub data_type: DataType,
     /// A result that is not finite is a failure unless an argument was not finite either.
     pub stays_finite: bool,
+    /// A null is a failure unless an argument was null too.
+    pub stays_valid: bool,
     pub text: String,
 }
 
@@ -52,12 +58,22 @@ impl Kernel {
         }
         let mut findings = Findings::new();
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
-        let columns = self.without_zero_divisors(arrays.clone(), &mut findings)?;
+        let columns = match self.operation {
+            Operation::Comparison(_) => arrays.iter().map(comparable).collect::<Result<_>>()?,
+            _ => self.without_zero_divisors(arrays.clone(), &mut findings)?,
+        };
         let batch = RecordBatch::try_new_with_options(self.arguments.clone(), columns, &options)?;
         let mut pieces = Vec::new();
         self.run_by_halves(&batch, 0, &mut pieces, &mut findings);
         let result = concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
         findings.extend(self.overflows(&arrays, &result)?.into_iter().map(|(row, why)| (row, why.into())));
+        if let Some(nulls) = result.nulls().filter(|_| self.stays_valid) {
+            let lost = arrays
+                .iter()
+                .filter_map(Array::logical_nulls)
+                .fold(!nulls.inner(), |lost, valid| &lost & valid.inner());
+            findings.extend(lost.set_indices().map(|row| (row, OUT_OF_RANGE.into())));
+        }
 
         if matches!(self.operation, Operation::TryCast) {
             let failed = findings.into_iter().map(|(row, why)| (row as u32, why)).collect();
@@ -96,7 +112,7 @@ impl Kernel {
             failure => {
                 pieces.push(new_null_array(&self.data_type, 1));
                 let error = failure.ok().and_then(Result::err);
-                findings.push((start, error.as_ref().map_or_else(|| "a value is out of range".into(), reason)));
+                findings.push((start, error.as_ref().map_or_else(|| OUT_OF_RANGE.into(), reason)));
             }
         }
     }
@@ -104,7 +120,7 @@ impl Kernel {
     fn run(&self, batch: &RecordBatch) -> Result<(ArrayRef, Findings)> {
         match &self.operation {
             Operation::Cast | Operation::TryCast => cast_checked(batch.column(0), &self.data_type),
-            Operation::Function(function) | Operation::Division(function) => {
+            Operation::Function(function) | Operation::Division(function) | Operation::Comparison(function) => {
                 let result = function.evaluate(batch)?.into_array(batch.num_rows())?;
                 cast_checked(&result, &self.data_type)
             }

@@ -2,14 +2,17 @@
 
 mod cast;
 mod coerce;
+mod compare;
 mod compile;
 mod faults;
 mod kernel;
+mod rounding;
 
 use std::sync::Arc;
 
 pub use cast::cast_losslessly;
 pub use coerce::{coerce, unquoted};
+pub use compare::comparable;
 pub use compile::{compile_condition, lower};
 use datafusion_common::{
     Result, ScalarValue,

@@ -19,6 +19,7 @@ use super::{
     float_sum::{FloatSum, LARGEST_TERM},
     totals::{Count, Sum, TopRank, TopText, Total, Totals, Whole, WideSum},
 };
+use crate::expr::comparable;
 
 /// The group of a row that is in none.
 pub const NO_GROUP: u32 = u32::MAX;
@@ -61,6 +62,7 @@ impl Running {
             }
             ("sum", Decimal128(_, scale) | Decimal256(_, scale)) => (Self::WideSum, Decimal256(76, *scale)),
             ("sum", _) => return plan_err!("`sum` and `avg` take numbers, not {input}: use a cast"),
+            ("min" | "max", Interval(_)) => return plan_err!("`{name}` cannot choose among intervals"),
             ("min" | "max", _) if rank_type(input).is_some() => (Self::Rank { least }, input.clone()),
             ("min" | "max", _) if input.is_string() => (Self::Text { least }, Utf8),
             _ => return Ok(None),
@@ -190,7 +192,8 @@ fn ranks(input: &ArrayRef) -> Result<Vec<i128>> {
         DataType::Int32 => plain.as_primitive::<Int32Type>().values().iter().map(|&value| value.into()).collect(),
         DataType::Int64 => plain.as_primitive::<Int64Type>().values().iter().map(|&value| value.into()).collect(),
         DataType::Float64 => {
-            let floats = plain.as_primitive::<Float64Type>().values();
+            let floats = comparable(&plain)?;
+            let floats = floats.as_primitive::<Float64Type>().values();
             floats.iter().map(|float| in_order(float.to_bits() as i64).into()).collect()
         }
         _ => plain.as_primitive::<Decimal128Type>().values().to_vec(),
