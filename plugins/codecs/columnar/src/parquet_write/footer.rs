@@ -34,8 +34,8 @@ pub fn index(group: RowGroupMetaData) -> Result<Vec<u8>> {
     let metadata = ParquetMetaData::new(file_metadata(group.schema_descr_ptr(), None, None), vec![group]);
     let mut index = Vec::new();
     ParquetMetaDataWriter::new(&mut index, &metadata).with_write_path_in_schema(false).finish().map_err(data_error)?;
-    index.truncate(index.len() - TAIL_BYTES);
-    Ok(index)
+    // A copy has no spare room, and indexes are kept until their file is finished.
+    Ok(index[..index.len() - TAIL_BYTES].to_vec())
 }
 
 pub fn write(layout: &Layout, blocks: &[PlacedBlock]) -> Result<Vec<u8>> {
