@@ -58,7 +58,7 @@ impl Fault {
                 format!("the record ends where {what} should follow; check whether it was cut off")
             }
             Problem::Expected(what) => {
-                let advice = advice_for_slip(text, at);
+                let advice = advice_for_slip(&text[start.min(at)..], at.saturating_sub(start));
                 format!("expected {what} at `{rest}`; {}", advice.as_deref().unwrap_or("correct the JSON"))
             }
             Problem::UnendedString if rest.is_empty() => {

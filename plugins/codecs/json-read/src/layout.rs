@@ -109,15 +109,11 @@ fn after_brace(name: &str, top: &[u8], start: usize, limits: Limits) -> Option<L
     if scan.fault.at != line_end || !matches!(scan.fault.problem, Problem::Expected(_)) {
         return Some(Layout::Lines);
     }
-    // The first line is the start of an object. It was cut off unless the next line goes on with it.
+    // The first line is the start of an object. It was cut off if the next line holds a record of its own: an object
+    // at the margin, after which the first one does not go on.
     let next = after_space(top, line_end);
-    let goes_on = match top.get(next)? {
-        b'"' | b',' | b'}' => true,
-        _ if top[next - 1] != b'\n' => true,
-        // An object at the margin is a record of its own, unless the first one goes on after it.
-        b'{' => matches!(top.get(after_space(top, container_end(top, next)?))?, b',' | b']' | b'}'),
-        _ => false,
-    };
+    let goes_on = top.get(next - 1..=next)? != b"\n{"
+        || matches!(top.get(after_space(top, container_end(top, next)?))?, b',' | b']' | b'}');
     Some(if goes_on { Layout::Objects } else { Layout::Lines })
 }
 

@@ -54,7 +54,7 @@ fn a_bad_first_item_does_not_change_the_layout() {
 
 #[test]
 fn an_object_goes_on_over_lines_that_are_not_indented() {
-    for file in ["{\"data\":[\n{\"a\":1},\n{\"a\":2}\n]}\n", "{\"data\":\n{\"a\":1}\n}"] {
+    for file in ["{\"data\":[\n{\"a\":1},\n{\"a\":2}\n]}\n", "{\"data\":\n{\"a\":1}\n}", "{\"a\":[\n1\n]}"] {
         let read = read(&plain_reader(), file);
         assert_eq!((read.rows, read.bad), (values(file), Vec::new()), "{file}");
     }
@@ -90,6 +90,8 @@ fn a_common_slip_is_named() {
         let [bad] = &read(&plain_reader(), format!("{{}}\n{line}\r\n")).bad[..] else { panic!("{line}") };
         assert!(bad.cause.contains(advice), "{}", bad.cause);
     }
+    // The comma is another record's.
+    assert!(read(&plain_reader(), "{}\n,\n]").bad[1].cause.ends_with("correct the JSON"));
 }
 
 #[test]
