@@ -2,10 +2,11 @@
 
 use std::{fs, path::Path};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Yard, binary, checkpointed, dead_lettered, repository, to_file, wait_until};
+use crate::harness::{Yard, binary, checkpointed, dead_lettered, gzip, repository, to_file, wait_until};
 
 /// Puts the plugin of faulty components in the folder `faulty`, and gives its file.
 pub fn add_faulty_plugin(yard: &Yard) -> String {
@@ -237,6 +238,18 @@ fn limits_flag_what_they_cut_and_a_default_one_fails_the_document() {
     let (yard, mut spec) = documents(&[("big.txt", &"word ".repeat(1000))]);
     spec["pipes"]["maxIpcPayloadBytes"] = 3000.into();
     yard.run(&spec).expect(3).says(&["big.txt: PAYLOAD_LIMIT_EXCEEDED"]);
+}
+
+/// The C library's allocator cannot reuse an inflater's aligned block once small ones that stay have been cut from it.
+#[test]
+fn thousands_of_compressed_attachments_take_little_memory() {
+    let headers = "Content-Type: application/gzip\nContent-Transfer-Encoding: base64";
+    let parts = format!("--b\n{headers}\n\n{}\n", BASE64_STANDARD.encode(gzip(b"some text"))).repeat(6000);
+    let mail = format!("From: a@example.org\nSubject: s\nContent-Type: multipart/mixed; boundary=b\n\n{parts}--b--\n");
+    let (yard, mut spec) = documents(&[("a.eml", &mail)]);
+    spec["pipes"] = json!({"numClients": 1, "forkedJvmArgs": ["-Xmx200m"]});
+    yard.run(&spec).expect(0);
+    assert_eq!(texts(&maps(&yard, "a.eml"), "tk:content").iter().filter(|text| *text == "some text").count(), 6000);
 }
 
 #[test]

@@ -7,6 +7,8 @@ use std::{
 
 const FLOOR: u64 = 64 << 20;
 const RATIO: u64 = 200;
+/// For RTF's groups and PDF's saved states, each of which takes a byte or two to open and far more to hold.
+pub const DEEPEST_STACK: usize = 100_000;
 
 /// The most bytes that a document of this size may inflate to, and the most that its text may take.
 pub fn expansion(size: usize) -> u64 {

@@ -6,7 +6,9 @@ use pipeyard_plugin::{Error, Result};
 
 use crate::{
     binary::{self, Fields},
-    charset, field, ole,
+    charset, field,
+    limits::DEEPEST_STACK,
+    ole,
     output::{Embedded, Output},
     properties,
 };
@@ -20,6 +22,9 @@ pub fn parse(bytes: &[u8], out: &mut Output) -> Result<()> {
     // Pictures and objects may follow the last text that is wanted, so the whole file is always read.
     while let [first, after @ ..] = rest {
         rest = match first {
+            b'{' if reader.state.outer.len() == DEEPEST_STACK => {
+                return Err(Error::new(format!("its groups nest more than {DEEPEST_STACK} deep")));
+            }
             b'{' => reader.open(after),
             b'}' => {
                 reader.close()?;

@@ -14,7 +14,10 @@ use super::{
     layout::{self, Layout, Placement},
     stream, text_of,
 };
-use crate::{limits::Budget, writer::Writer};
+use crate::{
+    limits::{Budget, DEEPEST_STACK},
+    writer::Writer,
+};
 
 const DEEPEST_FORM: usize = 32;
 /// What drawing a form costs beside its content, in bytes of the budget.
@@ -127,6 +130,9 @@ impl<'a> Interpreter<'a> {
         while let Some(instruction) = instructions.next().filter(|_| !run.writer.is_full()) {
             match (&**instruction.operator, instruction.operands().last()) {
                 (b"Do", Some(Object::Name(name))) => self.form(name, &mut run)?,
+                (b"q", _) if run.saved.len() == DEEPEST_STACK => {
+                    return Err(Error::new(format!("its graphics states nest more than {DEEPEST_STACK} deep")));
+                }
                 _ => _ = self.step(&instruction, &mut run),
             }
         }

@@ -86,3 +86,10 @@ fn repeated_cells_may_not_multiply_the_text_without_end() {
     assert!(outcome.text.len() < 65 << 20);
     assert!(sheet("<p>again</p>").limit(100).text().len() < 200);
 }
+
+#[test]
+fn rtf_groups_may_not_pile_up_without_end() {
+    let nested = |depth| job("a.rtf", format!(r"{{\rtf1 {}x{}}}", "{".repeat(depth), "}".repeat(depth)));
+    assert_eq!(nested(99_999).text(), "x\n");
+    assert_has(&nested(100_000).error(), "nest more than 100000 deep");
+}

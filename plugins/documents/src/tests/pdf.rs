@@ -137,3 +137,10 @@ fn deep_objects_do_not_overflow_the_stack() {
     assert!(Pdf { page: &deep, ..Pdf::default() }.drawing("(x) Tj").run().text.len() <= 2);
     assert_has(&Pdf::default().drawing(&format!("(x) Tj {}", "[".repeat(100_000))).run().text, "x");
 }
+
+#[test]
+fn saved_states_may_not_pile_up_without_end() {
+    let saving = |times| Pdf::default().drawing(&format!("{}(x) Tj", "q ".repeat(times)));
+    assert_eq!(saving(100_000).text(), "x\n");
+    assert_has(&saving(100_001).error(), "nest more than 100000 deep");
+}
