@@ -37,6 +37,9 @@ pub fn is_json(field: &Field) -> bool {
     field.extension_type_name() == Some(JSON_EXTENSION)
 }
 
+/// Arrow's parser recurses without a limit.
+const DEEPEST_TYPE: isize = 32;
+
 /// The nullable field that one entry of `schema` asks for. Whether the format can fill it is the caller's to check.
 pub fn parse_field(column: &str, spelling: &str) -> Result<Field> {
     let lower = spelling.trim().to_ascii_lowercase();
@@ -56,6 +59,9 @@ pub fn parse_field(column: &str, spelling: &str) -> Result<Field> {
                     "`{spelling}` needs 1 to 76 digits in all, then how many are decimals, as in `decimal(18,2)`"
                 ))
             })?,
+            _ if depth(spelling) > DEEPEST_TYPE => {
+                return Err(invalid(format!("its type nests more than {DEEPEST_TYPE} deep; use `json`")));
+            }
             _ => {
                 let arrow_name = ARROW_NAMES.into_iter().find(|name| name.eq_ignore_ascii_case(&lower));
                 arrow_name.unwrap_or(spelling).parse().map_err(|_| invalid(unknown(spelling, &lower)))?
@@ -63,6 +69,14 @@ pub fn parse_field(column: &str, spelling: &str) -> Result<Field> {
         },
     };
     Ok(Field::new(column, data_type, true))
+}
+
+fn depth(spelling: &str) -> isize {
+    let step = |depth: &mut isize, byte| {
+        *depth += isize::from(byte == b'(') - isize::from(byte == b')');
+        Some(*depth)
+    };
+    spelling.bytes().scan(0, step).max().unwrap_or(0)
 }
 
 fn decimal(size: &str) -> Option<DataType> {

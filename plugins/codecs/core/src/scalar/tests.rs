@@ -177,6 +177,8 @@ fn type_names_are_read_and_suggested() {
         assert_eq!(type_name(&parse_field("x", &name.to_uppercase()).unwrap()), name);
     }
     assert!(matches!(parse_field("x", "List(Int64)").unwrap().data_type(), DataType::List(_)));
+    let lists = |depth| parse_field("x", &format!("{}Int64{}", "List(".repeat(depth), ")".repeat(depth)));
+    assert!(lists(32).is_ok() && lists(100_000).unwrap_err().to_string().contains("more than 32 deep"));
     for (wrong, hint) in [("strng", "`string`?"), ("Integer", "`int64`?"), ("decimal(2,5)", "`decimal(18,2)`")] {
         let message = parse_field("x", wrong).unwrap_err().to_string();
         assert!(message.contains(hint) && message.contains("`x`"), "{message}");
