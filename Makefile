@@ -9,7 +9,7 @@ VENV := $(TARGET)/venv
 place = mkdir -p $(TARGET)/$(1)/plugins && \
 	$(foreach name,$(subst -,_,$(2)),ln -f $(TARGET)/$(1)/libpipeyard_$(name).$(LIBRARY) $(TARGET)/$(1)/plugins/ &&) true
 
-.PHONY: build demo debug test test-slow soak bench lint reference dist
+.PHONY: build demo debug test test-slow soak fuzz bench lint reference dist
 
 build:
 	cargo build --locked --release --workspace --exclude 'pipeyard-test*'
@@ -42,6 +42,25 @@ soak: build debug
 	PIPEYARD=$(TARGET)/release/pipeyard PIPEYARD_KILLS=1000 PIPEYARD_SOAK_SECONDS=1200 \
 		cargo test --locked --workspace --test e2e -- --nocapture soak:: endurance::
 
+FUZZ ?= $(basename $(notdir $(wildcard fuzz/src/bin/*.rs)))
+FUZZ_SECONDS ?= 60
+COVERAGE := --cfg fuzzing -Cpasses=sancov-module \
+	$(addprefix -Cllvm-args=-sanitizer-coverage-,level=3 inline-8bit-counters pc-table trace-compares)
+
+# So that the dependencies are the shipped ones.
+fuzz/Cargo.lock: Cargo.lock
+	cp $< $@
+
+# Naming the target keeps the flags from build scripts.
+fuzz: fuzz/Cargo.lock
+	set -e; for name in $(FUZZ); do \
+		case $$name in documents) seeds=plugins/documents/samples;; *) seeds="examples -max_len=2000";; esac; \
+		mkdir -p $(TARGET)/fuzz/corpus/$$name; \
+		RUSTFLAGS="$(COVERAGE)" cargo run --manifest-path fuzz/Cargo.toml --target host-tuple --target-dir $(TARGET)/fuzz \
+			--bin $$name -- $(TARGET)/fuzz/corpus/$$name $$seeds -dict=fuzz/words.dict -timeout=10 \
+			-max_total_time=$(FUZZ_SECONDS) -artifact_prefix=$(TARGET)/fuzz/$$name-; \
+	done
+
 $(VENV)/requirements.txt: bench/requirements.txt
 	python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --requirement $<
@@ -50,9 +69,11 @@ $(VENV)/requirements.txt: bench/requirements.txt
 bench: build $(VENV)/requirements.txt
 	PIPEYARD=$(TARGET)/release/pipeyard $(VENV)/bin/python -m bench $(ARGS)
 
-lint: $(VENV)/requirements.txt
+lint: $(VENV)/requirements.txt fuzz/Cargo.lock
 	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets --features pipeyard-tests/slow -- -D warnings
+	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir $(TARGET)/fuzz -- -D warnings
 	$(VENV)/bin/ruff check bench
 	$(VENV)/bin/ruff format --check bench
 	$(VENV)/bin/mypy --config-file bench/pyproject.toml bench
