@@ -1,3 +1,5 @@
+use std::sync::Arc;
+
 use arrow_array::RecordBatch;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -66,14 +68,17 @@ pub enum Payload {
     Raw {
         #[serde(with = "attach::blob")]
         bytes: Bytes,
-        context: String,
+        #[serde(with = "attach::shared")]
+        context: Arc<str>,
     },
     /// Rows, as they came into a transform or an emitter. Each counts as one rejected record.
     Rows(#[serde(with = "attach::batch")] RecordBatch),
 }
 
 impl Reject {
-    pub fn raw(position: String, bytes: Bytes, context: String, cause: impl Into<String>) -> Self {
+    /// Neighbours with clones of one `Arc` as their context share its memory, in the host too.
+    pub fn raw(position: String, bytes: Bytes, context: impl Into<Arc<str>>, cause: impl Into<String>) -> Self {
+        let context = context.into();
         Self { cause: cause.into(), kind: None, position: Some(position), payload: Payload::Raw { bytes, context } }
     }
 

@@ -37,8 +37,8 @@ pub trait Line: Sync {
 struct Board<T> {
     /// For each stage, the number of the item that it takes next.
     turns: Vec<u64>,
-    /// By stage and item number.
-    parked: BTreeMap<(usize, u64), T>,
+    /// By stage and item number, with their bytes.
+    parked: BTreeMap<(usize, u64), (T, usize)>,
     parked_bytes: usize,
     fed: u64,
     finished: u64,
@@ -103,8 +103,8 @@ impl<L: Line> Conveyor<'_, L> {
             // Later stages first: they free memory.
             let due = (0..self.ordered.len()).rev().map(|stage| (stage, board.turns[stage]));
             if let Some((stage, number)) = { due }.find(|key| board.parked.contains_key(key)) {
-                let Some(item) = board.parked.remove(&(stage, number)) else { continue };
-                board.parked_bytes -= self.line.bytes(&item);
+                let Some((item, bytes)) = board.parked.remove(&(stage, number)) else { continue };
+                board.parked_bytes -= bytes;
                 self.carry(&mut board, stage, number, item)?;
             } else if !board.feeding && !board.ended && self.has_room(&board) {
                 self.feed(&mut board)?;
@@ -139,8 +139,9 @@ impl<L: Line> Conveyor<'_, L> {
     fn carry(&self, board: &mut MutexGuard<Board<L::Item>>, from: usize, number: u64, mut item: L::Item) -> Result<()> {
         for (stage, &ordered) in self.ordered.iter().enumerate().skip(from) {
             if ordered && board.turns[stage] != number {
-                board.parked_bytes += self.line.bytes(&item);
-                board.parked.insert((stage, number), item);
+                let bytes = self.line.bytes(&item);
+                board.parked_bytes += bytes;
+                board.parked.insert((stage, number), (item, bytes));
                 return Ok(());
             }
             // Whatever brought this thread here may have left work for another.

@@ -9,7 +9,7 @@ use pipeyard_plugin::{
 };
 
 use super::{metrics::Station, reports::Report};
-use crate::state::{Part, Stage};
+use crate::state::{Part, Stage, share_of};
 
 pub struct Parcel {
     /// Until it is decoded.
@@ -114,7 +114,7 @@ impl Parcel {
     pub fn bytes(&self) -> usize {
         let written = |write: &Write| write.bytes + write.spool.iter().map(Vec::len).sum::<usize>();
         let rejected = |(_, reject): &(Stage, Reject)| match &reject.payload {
-            Payload::Raw { bytes, context } => reject.cause.len() + bytes.len() + context.len(),
+            Payload::Raw { bytes, context } => reject.cause.len() + bytes.len() + share_of(context),
             Payload::Rows(_) => reject.cause.len(),
         };
         self.batch_bytes + self.writes.iter().map(written).chain(self.rejects.iter().map(rejected)).sum::<usize>()

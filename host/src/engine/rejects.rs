@@ -58,7 +58,7 @@ impl<'a> RejectPolicy<'a> {
             Payload::Rows(batch) => {
                 let row_letter = |row| {
                     let row = batch.slice(row, 1);
-                    Ok(letter(self.as_json(&row), String::new(), Some(rows::to_bytes(&row)?)))
+                    Ok(letter(self.as_json(&row), Default::default(), Some(rows::to_bytes(&row)?)))
                 };
                 (0..batch.num_rows()).map(row_letter).collect()
             }

@@ -1,14 +1,14 @@
 //! The dead-letter queue. It commits in two steps like an emitter, so that each letter appears once.
 
 use std::{
-    collections::HashMap,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use pipeyard_plugin::{Context, Result};
 use rusqlite::{Connection, OptionalExtension, Row, Transaction, TransactionBehavior, params};
 
-use super::{Letter, Progress, Stage, StoredLetter, database::Format};
+use super::{Letter, Progress, Stage, StoredLetter, database::Format, share_of};
 
 const PAGE_LETTERS: usize = 10_000;
 const PAGE_BYTES: usize = 4 << 20;
@@ -127,7 +127,7 @@ fn stored_letter(row: &Row) -> rusqlite::Result<StoredLetter> {
     let letter = Letter {
         stage,
         payload: row.get("payload")?,
-        context: row.get("text")?,
+        context: row.get_ref("text")?.as_str()?.into(),
         row: row.get("row")?,
         error: row.get("error")?,
         position: row.get("position")?,
@@ -137,7 +137,7 @@ fn stored_letter(row: &Row) -> rusqlite::Result<StoredLetter> {
 }
 
 fn size(letter: &Letter) -> usize {
-    letter.payload.len() + letter.context.len() + letter.error.len() + letter.row.as_ref().map_or(0, Vec::len)
+    letter.payload.len() + share_of(&letter.context) + letter.error.len() + letter.row.as_ref().map_or(0, Vec::len)
 }
 
 /// One run's additions to a queue and removals from it.
@@ -239,12 +239,12 @@ impl QueueWriter {
         let Self { queue, writer, origin, epoch, .. } = self;
         let time = format!("{:.3}", jiff::Timestamp::now());
         queue.write(|transaction| {
-            let mut contexts = HashMap::new();
+            let mut last_context = None;
             let mut insert = transaction.prepare_cached("INSERT INTO staged VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?)")?;
             for Letter { stage, payload, context, row, error, position, attempts } in &letters {
-                let context: i64 = match contexts.get(context) {
-                    Some(&id) => id,
-                    None => *contexts.entry(context).or_insert(context_id(transaction, context)?),
+                let context = match last_context {
+                    Some((last, id)) if Arc::ptr_eq(last, context) || last == context => id,
+                    _ => last_context.insert((context, context_id(transaction, context)?)).1,
                 };
                 let (name, transform, emitter, payload) =
                     (stage.name(), stage.transform(), stage.emitter(), &payload[..]);

@@ -1,5 +1,7 @@
 //! One dead letter.
 
+use std::sync::Arc;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::Serialize;
 
@@ -49,7 +51,7 @@ pub struct Letter {
     /// The original text, or the row as JSON. It is a copy, since a slice would keep its whole chunk in memory.
     pub payload: Vec<u8>,
     /// What the source needs to decode the payload again.
-    pub context: String,
+    pub context: Arc<str>,
     /// The row itself, exactly, if a transform or an emitter rejected it.
     pub row: Option<Vec<u8>>,
     pub error: String,
@@ -100,4 +102,9 @@ impl From<StoredLetter> for ShownLetter {
             payload_base64: str::from_utf8(&letter.payload).is_err().then(|| STANDARD.encode(&letter.payload)),
         }
     }
+}
+
+/// The bytes of a context that one of its holders accounts for.
+pub fn share_of(context: &Arc<str>) -> usize {
+    context.len() / Arc::strong_count(context)
 }

@@ -9,5 +9,5 @@ mod shards;
 
 pub use checkpoint::{CheckpointFile, Part, Progress};
 pub use dead_letters::{DeadLetters, QueueWriter};
-pub use letter::{Letter, ShownLetter, Stage, StoredLetter};
+pub use letter::{Letter, ShownLetter, Stage, StoredLetter, share_of};
 pub use shards::{shard_path, state_files};

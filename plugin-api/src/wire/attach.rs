@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
+use std::{cell::RefCell, sync::Arc};
 
 use arrow_array::RecordBatch;
 use bytes::Bytes;
@@ -20,6 +20,7 @@ struct Attachments {
     blobs: Vec<Bytes>,
     batches: Vec<RecordBatch>,
     objects: Vec<Object>,
+    last_shared: Arc<str>,
 }
 
 thread_local! {
@@ -48,6 +49,7 @@ pub(crate) fn unpack<T: DeserializeOwned>(message: Message) -> Result<T> {
         blobs: message.blobs.into_iter().map(Bytes::from_owner).collect(),
         batches: message.batches.into_iter().map(arrow::import).collect::<Result<_>>()?,
         objects: message.objects.into_iter().collect(),
+        ..Attachments::default()
     };
     let (value, _) = with_attachments(attached, || serde_json::from_slice(&message.json));
     value.map_err(|error| Error::new(format!("a malformed message crossed the plugin boundary: {error}")))
@@ -94,6 +96,24 @@ attachment!(blob, Bytes, blobs);
 attachment!(batch, RecordBatch, batches);
 attachment!(object, Object, objects);
 
+/// A text that many values of a message have in common. It crosses once, and each repeat as `null`.
+pub(crate) mod shared {
+    use super::*;
+
+    pub(crate) fn serialize<S: Serializer>(text: &Arc<str>, serializer: S) -> Result<S::Ok, S::Error> {
+        let last = CURRENT.with_borrow_mut(|current| std::mem::replace(&mut current.last_shared, text.clone()));
+        (!Arc::ptr_eq(text, &last)).then_some(text).serialize(serializer)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<str>, D::Error> {
+        let new = Option::<Arc<str>>::deserialize(deserializer)?;
+        Ok(CURRENT.with_borrow_mut(|current| {
+            current.last_shared = new.unwrap_or_else(|| current.last_shared.clone());
+            current.last_shared.clone()
+        }))
+    }
+}
+
 pub(crate) mod batches {
     use super::*;
 
@@ -106,5 +126,23 @@ pub(crate) mod batches {
 
     pub(crate) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<RecordBatch>, D::Error> {
         Ok(Vec::<Attached>::deserialize(deserializer)?.into_iter().map(|attached| attached.0).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Reject;
+
+    #[test]
+    fn a_shared_context_crosses_once_and_stays_shared() {
+        let (wide, other): (Arc<str>, Arc<str>) = ("header,".repeat(10_000).into(), "other".into());
+        let contexts = [&wide, &wide, &wide, &other, &"".into()];
+        let message = pack(&contexts.map(|text| Reject::raw(String::new(), Bytes::new(), text.clone(), ""))).unwrap();
+        assert!(message.json.len() < 2 * wide.len());
+        let rejects: Vec<Reject> = unpack(message).unwrap();
+        let found: Vec<&str> = rejects.iter().map(|reject| reject.raw_parts().unwrap().1).collect();
+        assert_eq!(found, contexts.map(|text| &**text));
+        assert!(std::ptr::eq(found[0], found[2]));
     }
 }

@@ -92,7 +92,7 @@ impl<F: FileFormat> Pieces<F> {
                 records.batches.push(partitions.add_to(batch, &origin.name)?);
                 if !bad.is_empty() {
                     let context = LetterContext { file: origin.name.clone(), layout: F::layout(chunk)? };
-                    let context = serde_json::to_string(&context)?;
+                    let context: Arc<str> = serde_json::to_string(&context)?.into();
                     let reject = |bad: pipeyard_codec::BadRecord| {
                         Reject::raw(origin.place::<F>(bad.line), bad.raw, context.clone(), bad.cause).of_kind(bad.kind)
                     };

@@ -199,7 +199,7 @@ impl Mapper {
 /// A decoded row no longer has a line number, so its start tells where it is.
 fn unmapped(row: &[u8], cause: &Error) -> Reject {
     let place = format!("the row {:.200}", String::from_utf8_lossy(row));
-    Reject::raw(place, row.to_vec().into(), UNMAPPED.into(), cause.to_string()).of_kind("not a tuple")
+    Reject::raw(place, row.to_vec().into(), UNMAPPED, cause.to_string()).of_kind("not a tuple")
 }
 
 pub struct SourceIterator {
@@ -304,7 +304,7 @@ impl Source for SourceIterator {
         let (mut rows, mut undecoded) = (Vec::new(), Vec::new());
         for reject in rejects {
             match &reject.payload {
-                Payload::Raw { bytes, context } if context == UNMAPPED => rows.push(bytes.clone()),
+                Payload::Raw { bytes, context } if &**context == UNMAPPED => rows.push(bytes.clone()),
                 _ => undecoded.push(reject),
             }
         }

@@ -41,7 +41,7 @@ pub fn decode(layout: &Layout, rows: &Rows) -> Result<Records> {
         return Ok(batch.into());
     }
     let good = BooleanBuffer::collect_bool(batch.num_rows(), |row| !causes.contains_key(&row));
-    let context = serde_json::to_string(layout)?;
+    let context: Arc<str> = serde_json::to_string(layout)?.into();
     let reject = |(row, cause): (usize, String)| {
         let bytes = Bytes::copy_from_slice(&rows.data[rows.starts[row]..cells.places[row]]);
         Reject::raw(layout.origin.clone(), bytes, context.clone(), cause).of_kind("needs text")
