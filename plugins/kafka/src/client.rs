@@ -38,6 +38,7 @@ pub struct Heard {
     /// Why the last connection failed.
     trouble: Option<String>,
     all_down: bool,
+    has_answered: bool,
     refusal: Option<Error>,
     /// Why a message was not delivered.
     pub undelivered: Option<Code>,
@@ -53,8 +54,14 @@ pub enum Rebalance {
 }
 
 impl ClientContext for Listener {
-    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {
-        self.0.lock().events += 1;
+    fn log(&self, _: RDKafkaLogLevel, _: &str, line: &str) {
+        let mut heard = self.0.lock();
+        heard.events += 1;
+        // librdkafka only logs this, and tries again. A failed login gets an error of its own.
+        if !heard.has_answered && line.contains("Disconnected") && !line.contains("in state AUTH") {
+            let why = "a broker hung up at once; check that `tls` and `sasl` suit its port";
+            heard.trouble.get_or_insert(why.into());
+        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -153,6 +160,10 @@ pub trait Connection {
 
     /// Asks the cluster, and says soon why it cannot be reached.
     fn partitions(&self, topic: &str) -> Result<Vec<Partition>> {
+        self.find(topic)?.ok_or_else(|| Error::transient(format!("Kafka has no topic `{topic}`")))
+    }
+
+    fn find(&self, topic: &str) -> Result<Option<Vec<Partition>>> {
         let (began, mut patience) = (Instant::now(), Duration::from_millis(400));
         let metadata = loop {
             self.heard().all_down = false;
@@ -161,7 +172,7 @@ pub trait Connection {
             let mut heard = self.heard();
             match answer {
                 Ok(metadata) => {
-                    (heard.all_down, heard.trouble) = (false, None);
+                    (heard.all_down, heard.trouble, heard.has_answered) = (false, None, true);
                     break metadata;
                 }
                 Err(error) if (heard.all_down && heard.trouble.is_some()) || began.elapsed() >= CONNECT_TIMEOUT => {
@@ -174,11 +185,11 @@ pub trait Connection {
         let found = metadata.topics().first();
         let name: Arc<str> = topic.into();
         match found.map_or(Some(Code::UnknownTopicOrPartition), |found| found.error().map(Code::from)) {
-            Some(Code::UnknownTopicOrPartition) => Err(Error::transient(format!("Kafka has no topic `{topic}`"))),
+            Some(Code::UnknownTopicOrPartition) => Ok(None),
             Some(code) => Err(judged(code, format!("cannot use the topic `{topic}`: {code}"))),
             None => {
                 let ids = found.iter().flat_map(|found| found.partitions()).map(|partition| partition.id());
-                Ok(ids.map(|id| Partition { topic: name.clone(), id }).collect())
+                Ok(Some(ids.map(|id| Partition { topic: name.clone(), id }).collect()))
             }
         }
     }

@@ -124,8 +124,8 @@ impl Cluster {
             (Some(_), None) => "sasl_plaintext",
             (Some(_), Some(_)) => "sasl_ssl",
         };
-        // Whatever matters in its log also comes as an error event.
-        config.set_log_level(RDKafkaLogLevel::Emerg);
+        // Only the client's listener sees the log.
+        config.set_log_level(RDKafkaLogLevel::Info);
         config.set("bootstrap.servers", self.brokers().join(",")).set("security.protocol", protocol);
         config.set("client.id", "pipeyard").set("enable.metrics.push", "false");
         // Half of this also passes between a client's first connection and its second.

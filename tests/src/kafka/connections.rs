@@ -50,6 +50,8 @@ fn a_wrong_address_password_or_certificate_fails_soon_and_says_why() {
             json!({"brokers": [kafka.listener("TLS")], "tls": {"caFile": kafka.folder.join("client.pem")}}),
             "certificate verify failed",
         ),
+        (json!({"brokers": [kafka.listener("TLS")]}), "`tls` and `sasl`"),
+        (json!({"brokers": [kafka.listener("SASL")]}), "`tls` and `sasl`"),
         (json!({"brokers": [kafka.listener("MTLS")], "tls": trusting}), "cannot reach Kafka"),
         (json!({"brokers": [kafka.listener("TLS")], "tls": {"caFile": "missing.pem"}}), "ssl.ca.location"),
     ];
@@ -79,6 +81,12 @@ fn a_broker_restart_loses_and_repeats_nothing_and_a_long_outage_ends_the_run() {
     let mut short =
         checkpointed(pipeline(kafka.source(&from, json!({"stopAtEnd": false})), to_file("jsonl", "out/")), 100);
     short["retry"] = json!({"budgetMs": 1000});
+    // This one is between two transactions for the whole outage.
+    let (idle, idle_from, idle_to) = (Yard::new(), kafka.topic(1), kafka.topic(1));
+    let source = kafka.source(&idle_from, json!({"stopAtEnd": false}));
+    let idler = idle.start(&checkpointed(pipeline(source, kafka.emitter(&idle_to, json!({"exactlyOnce": true}))), 100));
+    kafka.send_ids(&idle_from, 1, 0..1);
+    wait_until("the idle one has committed", || kafka.values(&idle_to).len() == 1);
     let (mut run, gives_up) = (yard.start(&spec), impatient.start(&short));
     kafka.send_ids(&from, 2, 0..100);
     wait_until("both have begun", || yard.checkpointed_records() > 0 && impatient.checkpointed_records() > 0);
@@ -92,4 +100,8 @@ fn a_broker_restart_loses_and_repeats_nothing_and_a_long_outage_ends_the_run() {
     run.stop(Signal::TERM).expect(0);
     assert_each_once(&kafka.values(&to), 0..21_000);
     assert_each_once(&yard.jsonl("out/"), 0..21_000);
+    kafka.send_ids(&idle_from, 1, 1..2);
+    wait_until("the idle one has committed again", || kafka.values(&idle_to).len() == 2);
+    let said = idler.stop(Signal::TERM).expect(0).stderr;
+    assert!(!said.contains("does not answer a transaction's offsets"), "{said}");
 }

@@ -24,6 +24,7 @@ use crate::{
 const QUEUE_BYTES: usize = 8 << 20;
 const MESSAGES_A_CALL: usize = 1024;
 const QUEUE_WAIT: Duration = Duration::from_millis(1);
+const CREATION_TIME: Duration = Duration::from_secs(2);
 const ABORT_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Writer {
@@ -60,9 +61,6 @@ impl Writer {
         }
         let producer = Arc::new(producer);
         let handle = Topic::new(&producer, topic)?;
-        // librdkafka asks for its producer id when metadata comes over a lasting connection, or else after 500 ms.
-        // The first answer may have come over the one to a bootstrap address, which it then closes.
-        producer.partitions(topic)?;
         if transactional_id.is_some() {
             producer
                 .init_transactions(REQUEST_TIMEOUT)
@@ -195,6 +193,13 @@ fn connect(cluster: &Cluster, topic: &str, settings: &[(&str, &str)], batch_byte
     let mut config = cluster.config(&[&defaults, settings].concat());
     // The user's value, if larger, would make batches that the topic refuses.
     let producer: Producer = client::create(config.set("message.max.bytes", batch_bytes.max(1000).to_string()))?;
+    // A cluster that creates the topic on being asked for it still answers that there is none.
+    let began = Instant::now();
+    while producer.find(topic)?.is_none() && began.elapsed() < CREATION_TIME {
+        std::thread::sleep(CREATION_TIME / 100);
+    }
+    // librdkafka asks for its producer id when metadata comes over a lasting connection, or else after 500 ms.
+    // The first answer may have come over the one to a bootstrap address, which it then closes.
     producer.partitions(topic)?;
     Ok(producer)
 }
