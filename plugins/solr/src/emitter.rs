@@ -231,7 +231,7 @@ impl SolrEmitter {
 
 /// Solr's message may quote a whole text.
 fn cause(answer: &serde_json::Value) -> Option<String> {
-    let message = answer["error"]["msg"].as_str()?;
+    let message = answer["error"]["msg"].as_str()?.split_whitespace().collect::<Vec<_>>().join(" ");
     let advice = if message.contains("unknown field") {
         "; add it to the schema or filter it out with `metadata-filters`: Solr guesses no fields for nested documents"
     } else if message.contains("Error adding field") {
