@@ -63,6 +63,7 @@ fn a_letter_tells_where_and_why_and_can_be_read_as_a_record() {
     assert_eq!(told(4), json!(["emitter", "db", r#"{"id":6,"v":1}"#, 1]));
     assert_eq!([&letters[1]["position"], &letters[4]["error"]], ["in.csv:7", "an unwelcome id"]);
     yard.call(&["dlq", "list", "spec.json"]).expect(0).prints(&["in.csv:7", "5;n/a"]).says(&["5 dead letters"]);
+    yard.call(&["dlq", "list", "dlq"]).expect(2).says(&["give the spec"]);
     yard.run(&pipeline(json!({"sqlite-dlq-source": {"path": "dlq"}}), to_file("jsonl", "letters.jsonl"))).expect(0);
     assert_eq!(yard.jsonl("letters.jsonl"), letters);
 }

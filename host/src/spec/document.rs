@@ -34,6 +34,11 @@ impl Document {
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let bytes = std::fs::read(path).map_err(|error| bad_spec(format!("cannot read the spec {name}: {error}")))?;
+        if bytes.starts_with(b"SQLite format 3\0") {
+            return Err(bad_spec(format!(
+                "{name} is no spec; for a queue or a state file, give the spec that names it"
+            )));
+        }
         let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
         if let Some(at) = text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_malformed) {
             return Err(bad_spec(format!("{}: this is not UTF-8; save the spec as UTF-8", place(&name, &text, at))));
