@@ -238,3 +238,10 @@ fn mistakes_in_the_options_are_found_without_a_broker() {
         yard.call(&["validate", yard.write("spec.json", spec.to_string())]).expect(2).says(&[says]);
     }
 }
+
+#[test]
+fn a_preview_of_an_empty_topic_says_so() {
+    let kafka = Kafka::shared();
+    let url = format!("kafka://{}/{}", kafka.address(), kafka.topic(1));
+    Yard::new().call(&["preview", &url]).expect(0).prints(&["no records"]);
+}
