@@ -58,7 +58,7 @@ pub struct SourcePlan {
     /// Its types come from the data, so a late value may widen them. See [`Typing`].
     pub infers_types: bool,
     pub resume: Resume,
-    /// Why `resume` is less than [`Resume::Exact`], for the user.
+    /// Why `resume` is less than [`Resume::Exact`], or a condition of its being that, for the user.
     pub resume_limit: Option<String>,
     /// The user asked for exactly-once, so anything less is a mistake in the spec.
     pub wants_exactly_once: bool,

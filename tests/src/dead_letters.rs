@@ -32,6 +32,18 @@ fn expect_everything_once(yard: &Yard, output: &str) {
 }
 
 #[test]
+fn letters_are_dropped_by_id_all_or_none() {
+    let yard = Yard::for_faults();
+    yard.run(&strict(&yard, "out.jsonl")).expect(3);
+    let ids = || Vec::from_iter(yard.dead_letters().iter().map(|letter| letter["id"].to_string()));
+    let before = ids();
+    yard.call(&["dlq", "drop", "spec.json", &before[0], "99"]).expect(1).says(&["no dead letter #99"]);
+    assert_eq!(ids(), before);
+    yard.call(&["dlq", "drop", "spec.json", &before[0], &before[1]]).expect(0).says(&["dropped 2 dead letters"]);
+    assert_eq!(ids(), before[2..]);
+}
+
+#[test]
 fn each_policy_has_its_exit_status_and_a_bad_record_never_takes_its_batch() {
     for (on_error, status, phrase) in [
         (json!({}), 1, "in.csv:4: column `v`: `n/a`"),

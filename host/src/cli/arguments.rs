@@ -216,6 +216,13 @@ pub enum DlqCommand {
         #[arg(long)]
         json: bool,
     },
+    /// Remove dead letters for good, without delivering them
+    Drop {
+        spec: PathBuf,
+        /// As `dlq list` shows them
+        #[arg(required = true)]
+        ids: Vec<i64>,
+    },
     /// Send the dead letters through the spec as it now stands, and remove those that are delivered
     Replay {
         #[command(flatten)]

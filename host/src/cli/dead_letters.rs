@@ -1,4 +1,4 @@
-//! `dlq list` and `dlq replay`.
+//! `dlq list`, `dlq drop` and `dlq replay`.
 
 use std::path::Path;
 
@@ -43,6 +43,13 @@ fn for_people(StoredLetter { id, time, letter, .. }: StoredLetter) -> String {
     let (error, start, attempts) =
         (printable(&letter.error), printable(&start), counted(letter.attempts.into(), "attempt"));
     format!("#{id} {time}, {}{place}, {attempts}\n    {error}\n    {start}{cut}", letter.stage)
+}
+
+pub fn remove(pipeline: &Pipeline, ids: &[i64]) -> Result<()> {
+    let missing = || Error::new("there are no dead letters");
+    let count = DeadLetters::open_existing(path(pipeline)?)?.ok_or_else(missing)?.remove(ids)?;
+    log::info!("dropped {}", counted(count, "dead letter"));
+    Ok(())
 }
 
 pub fn replay(pipeline: &Pipeline, running: &Running) -> Result<u8> {

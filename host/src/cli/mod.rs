@@ -60,6 +60,7 @@ fn dispatch(command: Command, plugins: &[PathBuf]) -> Result<u8> {
         Command::Dlq(DlqCommand::Replay { spec, running }) => {
             return dead_letters::replay(&load_share(&spec)?, &running);
         }
+        Command::Dlq(DlqCommand::Drop { spec, ids }) => dead_letters::remove(&load(&spec)?, &ids),
         Command::Dlq(DlqCommand::List { spec, json }) => dead_letters::list(&load(&spec)?, json),
         Command::Preview(arguments) => preview::preview(&arguments, plugins),
         Command::Validate(spec) => validate::print_plan(&load_share(&spec)?),

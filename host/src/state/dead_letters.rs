@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use pipeyard_plugin::{Context, Result};
+use pipeyard_plugin::{Context, Error, Result};
 use rusqlite::{Connection, OptionalExtension, Row, Transaction, TransactionBehavior, params};
 
 use super::{Letter, Progress, Stage, StoredLetter, database::Format, share_of};
@@ -104,6 +104,23 @@ impl DeadLetters {
     pub fn types(&self, origin: &str) -> Result<Option<Vec<u8>>> {
         let query = "SELECT value FROM types WHERE origin = ?1";
         self.read(|connection| connection.query_row(query, [origin], |row| row.get(0)).optional())
+    }
+
+    /// Removes all of these letters, or none if one is not there.
+    pub fn remove(&mut self, ids: &[i64]) -> Result<u64> {
+        for id in ids {
+            if !self
+                .read(|connection| connection.prepare_cached("SELECT 1 FROM letters WHERE id = ?1")?.exists([id]))?
+            {
+                return Err(Error::new(format!("there is no dead letter #{id}, so none was dropped; see `dlq list`")));
+            }
+        }
+        let mut count = 0;
+        self.write(|transaction| {
+            let mut delete = transaction.prepare_cached("DELETE FROM letters WHERE id = ?1")?;
+            ids.iter().try_for_each(|id| delete.execute([id]).map(|removed| count += removed as u64))
+        })?;
+        Ok(count)
     }
 
     fn read<T>(&self, query: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T> {

@@ -133,6 +133,7 @@ fn a_time_moves_by_the_whole_of_an_interval() {
             ("day::date + interval '1 month 1 day'", r#""2025-02-03""#),
             ("day::date + 1", r#""2025-01-03""#),
             ("day::timestamp(0) + interval '500 milliseconds'", r#""2025-01-02T00:00:00.500""#),
+            ("date_bin(interval '13 milliseconds', day::timestamp(0))", r#""2025-01-01T23:59:59.997""#),
             ("day::timestamp + interval '1 nanosecond'", r#""2025-01-02T00:00:00.000000001""#),
             ("day::timestamp(0) + ((day || 'T00:00:00.5')::timestamp - day::date)", r#""2025-01-02T00:00:00.500""#),
         ],

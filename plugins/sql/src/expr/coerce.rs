@@ -216,6 +216,16 @@ fn keep_exact(expr: Expr, schema: &DFSchema) -> Result<Expr> {
         {
             return Ok(func.call(vec![cast(argument, exact)]));
         }
+        // A bin may start between two seconds.
+        Expr::ScalarFunction(ScalarFunction { func, args })
+            if func.name() == "date_bin"
+                && let Some(time) = args.get(1)
+                && let DataType::Timestamp(Second | Millisecond, zone) = time.get_type(schema)? =>
+        {
+            let mut args = args.clone();
+            args[1] = cast(time.clone(), DataType::Timestamp(Microsecond, zone));
+            return keep_exact(func.call(args), schema);
+        }
         // A quotient of logarithms would make `log(1000)` less than 3.
         Expr::ScalarFunction(ScalarFunction { func, args }) if func.name() == "log" && args.len() == 1 => {
             return keep_exact(log10(args[0].clone()), schema);
