@@ -17,6 +17,7 @@ const FORMAT: Format = Format {
     noun: "state file",
     magic: i32::from_be_bytes(*b"PYck"),
     version: 1,
+    page_bytes: 4 << 10,
     tables: "
         CREATE TABLE progress (only INTEGER PRIMARY KEY CHECK (only = 1), json TEXT NOT NULL);
         CREATE TABLE entries (part TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, PRIMARY KEY (part, key));

@@ -20,6 +20,7 @@ pub struct Format {
     pub magic: i32,
     /// SQLite's `user_version`.
     pub version: i32,
+    pub page_bytes: u32,
     pub tables: &'static str,
     /// What a user can do about a damaged file.
     pub advice: &'static str,
@@ -49,9 +50,9 @@ impl Format {
             let staged = tempfile::Builder::new().prefix(&name).rand_bytes(0).tempfile_in(folder)?;
             let connection = Connection::open(staged.path())?;
             connection.execute_batch(&format!(
-                "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
+                "PRAGMA page_size = {}; PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF;
                  PRAGMA application_id = {}; PRAGMA user_version = {}; {}; PRAGMA journal_mode = WAL",
-                self.magic, self.version, self.tables
+                self.page_bytes, self.magic, self.version, self.tables
             ))?;
             connection.close().map_err(|(_, error)| error)?;
             staged.as_file().sync_all()?;

@@ -39,6 +39,8 @@ const FORMAT: Format = Format {
     noun: "dead-letter queue",
     magic: i32::from_be_bytes(*b"PYdl"),
     version: 1,
+    // Letters come in bulk, and each page costs a system call.
+    page_bytes: 32 << 10,
     tables: concat!(
         staging_tables!(""),
         "CREATE TABLE queue (id TEXT NOT NULL);
@@ -179,6 +181,7 @@ impl QueueWriter {
         let missing = || FORMAT.unreadable(path, "it has just been removed");
         let mut queue = DeadLetters::open_existing(path)?.ok_or_else(missing)?;
         let (writer, (voided_after, voided_through)) = (progress.id.clone(), progress.voided);
+        queue.read(|connection| connection.pragma_update(Some("temp"), "page_size", FORMAT.page_bytes))?;
         queue.write(|transaction| {
             if !durable {
                 // These hide the stored tables, and vanish with the process: no later run could finish their commit.
