@@ -3,14 +3,17 @@
 use std::{env, fmt::Write, fs, io, path::Path};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let (sdk, mut files) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../plugin-api"), Vec::new());
+    // Relative, since Cargo reuses this script and its output for a checkout that has moved.
+    let (sdk, mut files) = (Path::new("../plugin-api"), Vec::new());
     for part in ["Cargo.toml", "src", "abi/Cargo.toml", "abi/src"] {
         println!("cargo::rerun-if-changed={}", sdk.join(part).display());
-        collect(&sdk, part.into(), &mut files)?;
+        collect(sdk, part.into(), &mut files)?;
     }
     files.sort();
     let mut code = String::from("&[");
-    files.iter().try_for_each(|name| write!(code, "({name:?}, include_str!({:?})),", sdk.join(name)))?;
+    for name in files {
+        write!(code, r#"({name:?}, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", {:?}))),"#, sdk.join(&name))?;
+    }
     Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("sdk_files.rs"), code + "]")?)
 }
 
