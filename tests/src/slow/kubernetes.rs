@@ -18,7 +18,8 @@ struct Cluster {
 
 fn kubectl(port: u16, arguments: &[&str]) -> Command {
     let mut command = Command::new(conda("kubernetes-client").join("bin/kubectl"));
-    command.env_clear().args(["--kubeconfig=/dev/null", "--cache-dir=", "--insecure-skip-tls-verify", "--token=test"]);
+    command.env_clear().args(["--kubeconfig=/dev/null", "--insecure-skip-tls-verify", "--token=test"]);
+    command.arg("--cache-dir").arg(repository().join("target/slow/kubectl"));
     command.arg(format!("--server=https://127.0.0.1:{port}")).args(arguments);
     command
 }
