@@ -3,12 +3,14 @@
 import fcntl
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from bench.harness import BenchError
 
@@ -37,11 +39,11 @@ def free_ports(count: int) -> list[int]:
 
 @contextmanager
 def serving(
-    command: Sequence[object], folder: Path, is_ready: Callable[[], bool], variables: Mapping[str, str] | None = None
+    command: Sequence[object], is_ready: Callable[[], bool], stop: int = signal.SIGTERM, **how: Any
 ) -> Iterator[None]:
-    """Runs a server until the block ends."""
-    words, environment = list(map(str, command)), {**os.environ, **(variables or {})}
-    with subprocess.Popen(words, cwd=folder, env=environment, stdout=subprocess.DEVNULL) as server:
+    """Runs a server until the block ends. `how` goes to `Popen`."""
+    words = list(map(str, command))
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, **how) as server:
         try:
             while not is_ready():
                 if server.poll() is not None:
@@ -49,7 +51,7 @@ def serving(
                 time.sleep(0.02)
             yield
         finally:
-            server.terminate()
+            server.send_signal(stop)
 
 
 def answers(port: int) -> bool:

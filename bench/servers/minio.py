@@ -32,7 +32,8 @@ def running(folder: Path) -> Iterator[S3FileSystem]:
     settings |= dict.fromkeys(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"], "off")
     usual = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_REGION": REGION}
     usual |= {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": "true", "AWS_EC2_METADATA_DISABLED": "true"}
-    with serving(command, folder, lambda: is_ready(port), settings), patch.dict(os.environ, usual):
+    server = serving(command, lambda: is_ready(port), cwd=folder, env=os.environ | settings)
+    with server, patch.dict(os.environ, usual):
         yield S3FileSystem(
             access_key=KEY, secret_key=SECRET, region=REGION, endpoint_override=endpoint, allow_bucket_creation=True
         )

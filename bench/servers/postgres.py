@@ -5,13 +5,11 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from bench.harness import BenchError
-from bench.servers.local import conda, free_ports
+from bench.servers.local import conda, free_ports, serving
 
 # The server refuses to run as root.
 USER = "nobody" if os.geteuid() == 0 else None
@@ -34,13 +32,10 @@ def running(parent: Path) -> Iterator[str]:
         setup = ["-D", "db", "-U", "postgres", "-E", "UTF8", "--auth=scram-sha-256", "--pwfile=password", "--no-sync"]
         subprocess.run([program("initdb"), *setup], cwd=data, user=USER, check=True, stdout=subprocess.DEVNULL)
         command = [str(program("postgres")), "-D", "db", "-p", str(port), *(f"--{setting}" for setting in SETTINGS)]
-        is_ready = [str(program("pg_isready")), "--quiet", "--host", "127.0.0.1", "--port", str(port)]
-        with subprocess.Popen(command, cwd=data, user=USER, stderr=subprocess.DEVNULL) as server:
-            try:
-                while subprocess.run(is_ready).returncode != 0:
-                    if server.poll() is not None:
-                        raise BenchError(f"PostgreSQL exited with {server.returncode}")
-                    time.sleep(0.05)
-                yield f"postgresql://postgres:{password}@127.0.0.1:{port}/postgres"
-            finally:
-                server.send_signal(signal.SIGQUIT)
+        probe = [str(program("pg_isready")), "--quiet", "--host", "127.0.0.1", "--port", str(port)]
+
+        def is_ready() -> bool:
+            return subprocess.run(probe).returncode == 0
+
+        with serving(command, is_ready, signal.SIGQUIT, cwd=data, user=USER, stderr=subprocess.DEVNULL):
+            yield f"postgresql://postgres:{password}@127.0.0.1:{port}/postgres"

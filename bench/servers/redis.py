@@ -12,5 +12,5 @@ def running(folder: Path) -> Iterator[str]:
     """Gives the server's URL."""
     [port] = free_ports(1)
     command = [conda("redis-server") / "bin" / "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""]
-    with serving(command, folder, lambda: answers(port)):
+    with serving(command, lambda: answers(port), cwd=folder):
         yield f"redis://127.0.0.1:{port}"
